@@ -1,0 +1,16 @@
+"""Embeds a text file in C++."""
+
+def cc_embedded_text(name, src):
+    """Makes a library that provides SRC.inc: the file as one string literal.
+
+    Args:
+      name: the library's name.
+      src: a text file in this package.
+    """
+    native.genrule(
+        name = name + "_literal",
+        srcs = [src],
+        outs = [src + ".inc"],
+        cmd = """{ printf 'R"embedded('; cat $<; echo ')embedded"'; } > $@""",
+    )
+    native.cc_library(name = name, textual_hdrs = [src + ".inc"])
