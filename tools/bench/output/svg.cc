@@ -1,0 +1,233 @@
+#include "tools/bench/output/svg.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "tools/bench/harness/measure.h"
+#include "tools/bench/output/grid.h"
+#include "tools/bench/output/text.h"
+
+namespace baton::bench {
+namespace {
+
+constexpr double kWidth = 800;
+constexpr double kCharWidth = 7.2;  // Generous for 13px sans-serif.
+constexpr const char* kInk = "#1f2328";
+constexpr const char* kRule = "#e1e4e8";
+constexpr const char* kPeerBar = "#aab2bb";
+// Okabe and Ito's colours, which stay distinct to the colour-blind. The first
+// is the baseline's.
+constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#e69f00",
+                                 "#cc79a7", "#56b4e9", "#555555"};
+
+// The white ground keeps the plot legible on a dark page.
+std::string Document(std::string_view title, double height,
+                     const std::string& body) {
+  return absl::StrFormat(
+      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %g %g' width='%g' "
+      "height='%g' role='img' font-family='system-ui,sans-serif' "
+      "font-size='13' fill='%s'>\n<title>%s</title>\n"
+      "<rect width='100%%' height='100%%' fill='#fff'/>\n%s</svg>\n",
+      kWidth, height, kWidth, height, kInk, EscapeMarkup(title), body);
+}
+
+// `y` is the middle of the text.
+std::string Text(double x, double y, std::string_view text, const char* anchor,
+                 const std::string& attributes = "") {
+  return absl::StrFormat(
+      "<text x='%.1f' y='%.1f' dy='.35em' text-anchor='%s'%s>%s</text>\n", x, y,
+      anchor, attributes, EscapeMarkup(text));
+}
+
+std::string Line(double x1, double y1, double x2, double y2,
+                 const char* colour) {
+  return absl::StrFormat("<path d='M%.1f %.1fL%.1f %.1f' stroke='%s'/>\n", x1,
+                         y1, x2, y2, colour);
+}
+
+double LabelWidth(std::string_view text) {
+  return std::min(static_cast<double>(TextWidth(text)) * kCharWidth, 320.0);
+}
+
+// Maps one interval onto another.
+struct Scale {
+  double operator()(double value) const {
+    return std::lerp(begin, end, (value - low) / (high - low));
+  }
+
+  double low, high, begin, end;
+};
+
+struct Point {
+  double x, y;
+};
+
+struct Series {
+  std::string name;
+  std::vector<Point> points = {};
+};
+
+// Leaves out what a logarithmic axis cannot show, and finds the metric.
+std::vector<Series> CollectSeries(const SuiteResult& suite, const Sweep& sweep,
+                                  Metric& metric) {
+  std::vector<Series> all;
+  for (const Sweep::Step& step : sweep.steps) {
+    const TableResult* table = suite.Find(step.table);
+    if (table == nullptr) continue;
+    for (const Metric& column : table->metrics) {
+      if (column.key == sweep.metric) metric = column;
+    }
+    for (const RowResult& row : table->rows) {
+      const double y = row.Median(sweep.metric);
+      if (std::isnan(y) || y <= 0) continue;
+      auto series = std::find_if(all.begin(), all.end(), [&](const Series& s) {
+        return s.name == row.name;
+      });
+      if (series == all.end()) series = all.insert(series, {row.name});
+      series->points.push_back({step.x, y});
+    }
+  }
+  return all;
+}
+
+// 1, 2 or 5 times a power of ten: the least that covers `range` in 8 steps.
+double TickStep(double range) {
+  const double power = std::pow(10, std::floor(std::log10(range / 8)));
+  for (const double factor : {1, 2, 5}) {
+    if (power * factor * 8 >= range) return power * factor;
+  }
+  return power * 10;
+}
+
+// `y` takes the logarithm of a value.
+std::string Axes(const Scale& x, const Scale& y, Unit unit) {
+  std::string svg;
+  for (int decade = static_cast<int>(y.low); decade <= y.high; ++decade) {
+    absl::StrAppend(&svg, Line(x.begin, y(decade), x.end, y(decade), kRule),
+                    Text(x.begin - 8, y(decade),
+                         FormatValue(std::pow(10, decade), unit), "end"));
+  }
+  const double step = TickStep(x.high);
+  for (int i = 0; i * step <= x.high; ++i) {
+    const double at = x(i * step);
+    absl::StrAppend(
+        &svg, Line(at, y.begin, at, y.begin + 5, kInk),
+        Text(at, y.begin + 17, FormatValue(i * step, Unit::kCount), "middle"));
+  }
+  return svg + Line(x.begin, y.begin, x.end, y.begin, kInk);
+}
+
+// Draws the line and its entry in the legend.
+std::string DrawSeries(const Series& series, size_t index, const Scale& x,
+                       const Scale& y, Unit unit) {
+  const char* colour = kColours.at(index % kColours.size());
+  const std::string stroke = absl::StrFormat(
+      "fill='none' stroke='%s' stroke-width='%g'%s", colour,
+      index == 0 ? 3.5 : 1.75,
+      index >= kColours.size() ? " stroke-dasharray='5 3'" : "");
+  std::string points;
+  std::string dots;
+  for (const Point& point : series.points) {
+    const Point at = {x(point.x), y(std::log10(point.y))};
+    absl::StrAppendFormat(&points, "%.1f,%.1f ", at.x, at.y);
+    absl::StrAppendFormat(&dots,
+                          "<circle cx='%.1f' cy='%.1f' r='3.5' fill='%s'>"
+                          "<title>%s: %s</title></circle>\n",
+                          at.x, at.y, colour, EscapeMarkup(series.name),
+                          FormatValue(point.y, unit));
+  }
+  const double legend_y = y.end + 22 * static_cast<double>(index);
+  return absl::StrFormat(
+      "<polyline points='%s' %s/>\n%s<path d='M%.1f %.1fh22' %s/>\n%s", points,
+      stroke, dots, x.end + 20, legend_y, stroke,
+      Text(x.end + 48, legend_y, series.name, "start"));
+}
+
+}  // namespace
+
+std::string EscapeMarkup(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (std::string_view("&<>\"'").find(c) != std::string_view::npos) {
+      absl::StrAppend(&escaped, "&#", int{c}, ";");
+    } else {
+      escaped += absl::ascii_iscntrl(static_cast<unsigned char>(c)) ? ' ' : c;
+    }
+  }
+  return escaped;
+}
+
+std::string BarPlot(const TableResult& table) {
+  const Metric& metric = table.metrics.front();
+  std::vector<const RowResult*> rows;
+  double longest = 0;
+  double left = 0;
+  for (const RowResult& row : table.rows) {
+    const double reach = Percentile(row.Values(metric.key), 0.75);
+    if (std::isnan(reach)) continue;
+    rows.push_back(&row);
+    longest = std::max(longest, reach);
+    left = std::max(left, LabelWidth(row.name) + 16);
+  }
+  if (rows.size() < 2 || longest <= 0) return "";
+
+  constexpr double kPitch = 24;
+  const Scale x{0, longest, left, kWidth - 90};
+  std::string body;
+  double y = kPitch / 2 + 4;
+  for (const RowResult* row : rows) {
+    const auto at = [&](double fraction) {
+      return x(std::max(0.0, Percentile(row->Values(metric.key), fraction)));
+    };
+    absl::StrAppendFormat(
+        &body, "<rect x='%.1f' y='%.1f' width='%.1f' height='16' fill='%s'/>\n",
+        left, y - 8, std::max(1.0, at(0.5) - left),
+        row->name.starts_with("baton") ? kColours[0] : kPeerBar);
+    absl::StrAppend(
+        &body, Line(at(0.25), y, at(0.75), y, kInk),
+        Text(left - 8, y, row->name, "end"),
+        Text(at(0.75) + 6, y, FormatValue(row->Median(metric.key), metric.unit),
+             "start"));
+    y += kPitch;
+  }
+  return Document(table.title, y - kPitch / 2 + 4, body);
+}
+
+std::string SweepPlot(const SuiteResult& suite, const Sweep& sweep) {
+  Metric metric{sweep.metric, sweep.metric, Unit::kCount};
+  const std::vector<Series> all = CollectSeries(suite, sweep, metric);
+  constexpr double kHeight = 420;
+  Scale x{0, 0, 92, kWidth};
+  Scale y{INFINITY, -INFINITY, kHeight - 56, 48};
+  bool has_line = false;
+  for (const Series& series : all) {
+    has_line |= series.points.size() > 1;
+    x.end = std::min(x.end, kWidth - 56 - LabelWidth(series.name));
+    for (const Point& point : series.points) {
+      x.high = std::max(x.high, point.x);
+      y.low = std::min(y.low, std::floor(std::log10(point.y)));
+      y.high = std::max(y.high, std::floor(std::log10(point.y)) + 1);
+    }
+  }
+  if (!has_line || x.high <= 0) return "";
+
+  const double middle = (y.begin + y.end) / 2;
+  std::string body = absl::StrCat(
+      Text(12, 20, sweep.title, "start", " font-weight='600'"),
+      Axes(x, y, metric.unit),
+      Text((x.begin + x.end) / 2, kHeight - 14, sweep.x_label, "middle"),
+      Text(16, middle, metric.heading, "middle",
+           absl::StrFormat(" transform='rotate(-90 16 %.1f)'", middle)));
+  // The baseline is drawn last, to lie on top.
+  for (size_t i = all.size(); i-- > 0;) {
+    body += DrawSeries(all[i], i, x, y, metric.unit);
+  }
+  return Document(sweep.title, kHeight, body);
+}
+
+}  // namespace baton::bench
