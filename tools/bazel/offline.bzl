@@ -11,30 +11,12 @@ def _forward(rules):
     ])
 
 def _do_nothing(macros):
-    return "".join(["def {}():\n    pass\n".format(macro) for macro in macros])
-
-_JAVA = {
-    "java/BUILD": "",
-    "java/defs.bzl": _forward([
-        "java_binary",
-        "java_import",
-        "java_library",
-        "java_runtime",
-        "java_test",
-        "java_toolchain",
-    ]),
-    "java/repositories.bzl": _do_nothing([
-        "rules_java_dependencies",
-        "rules_java_toolchains",
-    ]),
-    "toolchains/BUILD": "",
-}
+    return "".join(["def {}(**kwargs):\n    pass\n".format(macro) for macro in macros])
 
 _STAND_INS = {
     "bazel_skylib": {
-        "lib/BUILD": "",
-        "lib/paths.bzl": "paths = struct()\n",
-        "rules/BUILD": "",
+        "BUILD": "",
+        "bzl_library.bzl": _do_nothing(["bzl_library"]),
     },
     "remote_coverage_tools": {
         "BUILD": "".join([
@@ -53,8 +35,17 @@ _STAND_INS = {
             "cc_toolchain_suite",
         ]),
     },
-    "rules_java": _JAVA,
-    "rules_java_builtin": _JAVA,
+    "rules_java": {
+        "java/BUILD": "",
+        "java/defs.bzl": _forward([
+            "java_binary",
+            "java_import",
+            "java_library",
+            "java_runtime",
+            "java_test",
+            "java_toolchain",
+        ]),
+    },
     "rules_python": {
         "python/BUILD": "",
         "python/defs.bzl": _forward(["py_binary", "py_library", "py_test"]),

@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Runs clang-tidy on the given sources, with the flags that Bazel compiles them
+# with. A header is checked through the sources that include it.
+#
+# Nearly all of clang-tidy's time goes into library headers, so the sources of
+# a directory are checked as one translation unit. Those that do not compile
+# that way, as when two define the same local name, form the next unit.
+
+set -euo pipefail
+source tools/scripts/common.sh
+
+readonly checkout=$PWD
+declare -A flags_of
+
+# Prints a line for each compilation: the source, then its preprocessor flags.
+list_compilations() {
+  run_bazel aquery --output=jsonproto --noshow_progress 'mnemonic(CppCompile, //...)' |
+    jq -r '.actions[].arguments | join(" ")
+      | gsub(" (?<flag>-iquote|-isystem|-include) "; " \(.flag)") | split(" ")
+      | [.[index("-c") + 1]] + map(select(test("^-(D[^_]|I|iquote|isystem|include|Wno-)")))
+      | join(" ")'
+}
+
+# Prints clang-tidy's findings in the sources, taken as one unit.
+tidy_unit() {
+  local source flags=() more unit=$1
+  for source in "$@"; do
+    read -ra more <<<"${flags_of[$source]}"
+    flags+=("${more[@]}")
+  done
+  if (($# > 1)); then
+    unit=$(mktemp --tmpdir="$scratch" XXXXXX.cc)
+    for source in "$@"; do
+      printf '#define main main_%s  // NOLINT\n#include "%s"\n#undef main\n' \
+        "${source//[^a-z0-9]/_}" "$source"
+    done >"$unit"
+    flags+=(-Wno-return-type)  # main may leave out its return.
+  fi
+  clang-tidy --quiet --config-file="$checkout/.clang-tidy" "$unit" -- \
+    -Wall -Wextra -Wthread-safety -fno-caret-diagnostics -ferror-limit=0 \
+    -Wno-unknown-warning-option "${flags[@]}" 2>&1
+}
+
+# Checks the sources in as few units as will compile.
+tidy_batch() {
+  local findings errors source kept=() evicted=()
+  findings=$(tidy_unit "$@") && return 0
+  if (($# == 1)) || ! errors=$(grep -F '[clang-diagnostic-error]' <<<"$findings"); then
+    echo "$findings"
+    return 1
+  fi
+  for source in "$@"; do
+    if [[ $errors == *"$source:"* ]]; then evicted+=("$source"); else kept+=("$source"); fi
+  done
+  if ((${#kept[@]} == 0 || ${#evicted[@]} == 0)); then
+    kept=("${@:1:$#/2}")
+    evicted=("${@:$#/2+1}")
+  fi
+  say "slower, since these do not compile beside their neighbours: ${evicted[*]}"
+  local status=0
+  tidy_batch "${kept[@]}" || status=1
+  tidy_batch "${evicted[@]}" || status=1
+  return "$status"
+}
+
+list_compilations >"$scratch/compilations"
+while read -r source flags; do
+  : "${flags_of[$source]:=-std=c++20 $flags}"
+done <"$scratch/compilations"
+
+declare -A batches
+for source in "$@"; do
+  case $source in
+    *.bpf.c)
+      flags_of[$source]="--target=bpf -I. -I/usr/include/$(g++ -print-multiarch) -Wno-unused-parameter"
+      batches[$source]=$source
+      ;;
+    *.c | *.cc)
+      [[ -v flags_of[$source] ]] || die "no Bazel target compiles $source"
+      batches[${source%/*}]+=" $source"
+      ;;
+  esac
+done
+
+# Generates headers, and lays out the directory that the flags refer to.
+run_bazel build --noshow_progress --show_result=0 \
+  --output_groups=compilation_prerequisites_INTERNAL_ //...
+cd "$(run_bazel info execution_root)"
+
+for batch in "${batches[@]}"; do
+  while (($(jobs -pr | wc -l) >= $(nproc))); do wait -n || true; done
+  read -ra sources <<<"$batch"
+  tidy_batch "${sources[@]}" || touch "$scratch/failed" &
+done
+wait
+[[ ! -e $scratch/failed ]]
