@@ -113,6 +113,9 @@ def _find(ctx, name, library):
         return _missing(name, "The pkg-config module " + library.modules[0], library.package)
     return _cc_library(ctx, name, result.stdout.strip().split(" "))
 
+def _version(ctx, module):
+    return ctx.execute(["pkg-config", "--modversion", module]).stdout.strip()
+
 def _system_impl(ctx):
     build = [
         "load(':missing.bzl', 'missing')\n",
@@ -125,6 +128,7 @@ def _system_impl(ctx):
             build.append(_find(ctx, name, library))
     ctx.file("missing.bzl", _MISSING_BZL, executable = False)
     ctx.file("BUILD.bazel", "".join(build), executable = False)
+    ctx.file("versions.bzl", "ABSL_VERSION = {}\n".format(repr(_version(ctx, "absl_status"))))
 
 _system = repository_rule(
     implementation = _system_impl,
