@@ -46,6 +46,7 @@ tidy_batch() {
   local findings errors source kept=() evicted=()
   findings=$(tidy_unit "$@") && return 0
   if (($# == 1)) || ! errors=$(grep -F '[clang-diagnostic-error]' <<<"$findings"); then
+    findings=${findings//"$PWD/"/}
     echo "$findings"
     return 1
   fi
