@@ -1,0 +1,89 @@
+// What the scheduler counts. All of it is always on.
+
+#ifndef BATON_RUNTIME_SCHED_COUNTERS_H_
+#define BATON_RUNTIME_SCHED_COUNTERS_H_
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+namespace baton::internal {
+
+// Other processes read these by position, so only append.
+enum class Counter : uint8_t {
+  kSpawned,            // Fibers queued for the first time.
+  kStarted,            // Fibers that got a thread.
+  kFinished,           // Fibers that ended.
+  kHandoffs,           // Times that a holder passed its slot to another thread.
+  kSteals,             // Fibers taken from another slot.
+  kSlotWakes,          // Times that an idle slot was woken to look for work.
+  kSpinNanos,          // Time spent looking for work on other slots.
+  kPreemptions,        // Fibers made to give way.
+  kSignals,            // Preemption signals sent, or tick timers armed.
+  kRetakes,            // Slots taken from a blocked or unresponsive holder.
+  kSentinelRetakes,    // Those of them that the sentinel asked for.
+  kWatchdogWakeups,    // Times that a watchdog looked at its slot.
+  kThreadsCreated,     // Threads created to carry fibers.
+  kThreadLimitStalls,  // Times that fibers began to queue at the thread limit.
+  kRseqPushes,         // Ring pushes that committed through rseq.
+  kCount,
+};
+
+// Bucket i counts run-queue waits of less than 2^i ns; the last has no bound.
+inline constexpr size_t kQueueWaitBuckets = 36;
+// One enqueue in this many is timed.
+inline constexpr uint32_t kQueueWaitSampling = 16;
+
+// One set belongs to each slot, where only the holder writes it. One more is
+// shared by all threads that hold no slot.
+class Counters {
+ public:
+  explicit Counters(bool shared) : shared_(shared) {}
+
+  void Add(Counter counter, uint64_t amount = 1) {
+    Add(values_[static_cast<size_t>(counter)], amount);
+  }
+
+  void AddQueueWait(uint64_t nanos) {
+    Add(queue_wait_[std::min<size_t>(std::bit_width(nanos),
+                                     kQueueWaitBuckets - 1)],
+        1);
+    Add(queue_wait_nanos_, nanos);
+  }
+
+  uint64_t Get(Counter counter) const {
+    return values_[static_cast<size_t>(counter)].load(
+        std::memory_order_acquire);
+  }
+  uint64_t QueueWaits(size_t bucket) const {
+    return queue_wait_[bucket].load(std::memory_order_relaxed);
+  }
+  uint64_t QueueWaitNanos() const {
+    return queue_wait_nanos_.load(std::memory_order_relaxed);
+  }
+
+ private:
+  // Release, with the acquire in Get: whoever sees a fiber counted as finished
+  // also sees it, and those it spawned, counted as spawned.
+  void Add(std::atomic<uint64_t>& value, uint64_t amount) const {
+    if (shared_) {
+      value.fetch_add(amount, std::memory_order_release);
+    } else {
+      value.store(value.load(std::memory_order_relaxed) + amount,
+                  std::memory_order_release);
+    }
+  }
+
+  const bool shared_;
+  std::array<std::atomic<uint64_t>, static_cast<size_t>(Counter::kCount)>
+      values_{};
+  std::array<std::atomic<uint64_t>, kQueueWaitBuckets> queue_wait_{};
+  std::atomic<uint64_t> queue_wait_nanos_{0};
+};
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_SCHED_COUNTERS_H_

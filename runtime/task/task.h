@@ -1,0 +1,69 @@
+// A task is a fiber from Spawn until its last reference is gone: a node of the
+// tree, with a callable and a result. A group is a node with no code of its
+// own, which counts its unfinished members; Scope, Executor and Serve are built
+// on groups.
+//
+//   Node* group = NewGroup(CurrentNode(), deadline);
+//   Task* task = MakeTask(fn);
+//   AttachMember(group, task, nullptr);
+//   Launch(task);
+//   WaitForGroup(group, {.reason = WaitReason::kJoin, .cancellable = false});
+//   ReleaseGroup(group);
+
+#ifndef BATON_RUNTIME_TASK_TASK_H_
+#define BATON_RUNTIME_TASK_TASK_H_
+
+#include <exception>
+
+#include "baton/deadline.h"
+#include "baton/fiber.h"
+#include "baton/internal/task.h"
+#include "baton/internal/wait.h"
+#include "runtime/wait/node.h"
+
+namespace baton::internal {
+
+struct Task : Node {
+  const TaskOps* ops = nullptr;
+  void* storage = nullptr;  // Behind this struct if it fits, else on the heap.
+  std::exception_ptr exception;
+};
+
+// `parent` may be null. Cancel the group with Cancel(Node*).
+Node* NewGroup(Node* parent, Deadline deadline);
+void ReleaseGroup(Node* group);
+
+// Ready while the group has no unfinished member.
+Operation GroupIdle(Node* group);
+
+// Waits for that, and meanwhile has the members run depth first. Returns what
+// Wait does.
+int WaitForGroup(Node* group, const WaitOptions& options);
+
+// Makes `task` an unfinished member, which must then be launched or discarded.
+// It has no handle: an exception that escapes it terminates the program. It is
+// finished only after its callable and FiberLocal values are destroyed.
+void AttachMember(Node* group, Task* task, const FiberOptions* options);
+
+// Queues an attached task. It does not allocate, so a Poller or a Timer may
+// call it.
+void Launch(Task* task);
+
+// Destroys and finishes a task that was never launched, attached or not.
+void Discard(Task* task);
+
+// Whether the caller is a member of `group`, or descends from one, so that
+// waiting for the group would never end.
+bool RunsInside(Node* group);
+
+// Has `hook` called once, as fiber code, when the calling fiber's callable has
+// been destroyed. There is one hook a fiber, and it may set itself again.
+// Returns false on a plain thread.
+bool AtFiberExit(void (*hook)());
+
+// Reports an exception that nobody will collect.
+void ReportLost(const std::exception_ptr& exception, const char* where);
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_TASK_TASK_H_
