@@ -9,5 +9,6 @@
 #include "baton/preempt.h"
 #include "baton/runtime.h"
 #include "baton/scope.h"
+#include "baton/stats.h"
 
 #endif  // BATON_BATON_H_
