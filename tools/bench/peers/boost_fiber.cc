@@ -1,7 +1,10 @@
 #include <array>
+#include <boost/fiber/algo/algorithm.hpp>
 #include <boost/fiber/fiber.hpp>
+#include <boost/fiber/operations.hpp>
 #include <boost/fiber/pooled_fixedsize_stack.hpp>
 #include <boost/fiber/unbuffered_channel.hpp>
+#include <chrono>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -22,6 +25,40 @@ fibers::fiber Dispatch(Function function) {
   return {fibers::launch::dispatch, std::allocator_arg, stacks,
           std::move(function)};
 }
+
+// Runs the fiber that became ready last. The default, first in first out, would
+// unfold a tree breadth first, on gigabytes of stacks.
+class DepthFirst : public fibers::algo::algorithm {
+ public:
+  void awakened(fibers::context* fiber) noexcept override {
+    if (fiber->is_context(fibers::type::dispatcher_context)) {
+      dispatcher_ = fiber;
+    } else {
+      ready_.push_back(fiber);
+    }
+  }
+
+  // The dispatcher frees the stacks of ended fibers, so it needs some turns.
+  fibers::context* pick_next() noexcept override {
+    if (ready_.empty() || (++turns_ % 32 == 0 && dispatcher_ != nullptr)) {
+      return std::exchange(dispatcher_, nullptr);
+    }
+    fibers::context* next = ready_.back();
+    ready_.pop_back();
+    return next;
+  }
+
+  bool has_ready_fibers() const noexcept override { return !ready_.empty(); }
+  void suspend_until(
+      const std::chrono::steady_clock::time_point& /*time*/) noexcept override {
+  }
+  void notify() noexcept override {}
+
+ private:
+  std::vector<fibers::context*> ready_;
+  fibers::context* dispatcher_ = nullptr;
+  unsigned turns_ = 0;
+};
 
 int64_t BoostFiberSum(int64_t first, int64_t leaves) {
   if (leaves == 1) return first;
@@ -49,6 +86,7 @@ Sample BoostFiberBatch(const Batch& batch) {
 }
 
 absl::StatusOr<Sample> BoostFiberSkynet(int64_t leaves) {
+  fibers::use_scheduling_algorithm<DepthFirst>();
   return MeasureSkynet(leaves, [&] { return BoostFiberSum(0, leaves); });
 }
 

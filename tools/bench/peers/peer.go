@@ -5,6 +5,7 @@ package main
 import (
 	"os"
 	"runtime"
+	"runtime/debug"
 	"sort"
 	"strconv"
 	"strings"
@@ -296,6 +297,9 @@ func waiting(count int) {
 }
 
 func main() {
+	// The scheduler is on trial, not the collector, which triples Skynet's time.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(1 << 30)
 	var n []int
 	for _, word := range os.Args[2:] {
 		number, err := strconv.Atoi(word)
