@@ -1,0 +1,60 @@
+#include "tests/support/runtime.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <ctime>
+
+#include "tests/support/confine.h"
+
+namespace baton::test {
+namespace {
+
+absl::Duration ThreadCpuTime() {
+  timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return absl::DurationFromTimespec(now);
+}
+
+}  // namespace
+
+std::string Isolated(absl::FunctionRef<void()> body, absl::Duration timeout) {
+  return InChild(
+      [&] {
+        if (std::getenv("BATON_TEST_UNPRIVILEGED") != nullptr) {
+          SKIP_UNLESS_OK(DropPrivileges());
+        }
+        body();
+        if (!testing::Test::HasFatalFailure()) {
+          EXPECT_EQ(Shutdown(), absl::OkStatus());
+        }
+      },
+      timeout);
+}
+
+void RuntimeTest::SetUp() {
+  alarm(absl::ToInt64Seconds(kHangTimeout));
+  Start(options_);
+}
+
+void RuntimeTest::TearDown() {
+  EXPECT_EQ(Shutdown(), absl::OkStatus());
+  alarm(0);
+}
+
+void Start(const Options& options) {
+  ASSERT_EQ(Init(options), absl::OkStatus());
+}
+
+void Await(absl::FunctionRef<bool()> condition) {
+  while (!condition()) usleep(200);
+}
+
+void Burn(absl::Duration cpu_time) {
+  const absl::Duration end = ThreadCpuTime() + cpu_time;
+  while (ThreadCpuTime() < end) {
+    for (int i = 0; i < 5000; ++i) asm volatile("");
+  }
+}
+
+}  // namespace baton::test

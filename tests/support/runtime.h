@@ -1,0 +1,85 @@
+// Two ways to give a test a runtime of its own, and helpers for putting fibers
+// in order. Options that a test leaves automatic come from the BATON_*
+// variables, which is how ways.bzl runs one binary in many configurations.
+
+#ifndef BATON_TESTS_SUPPORT_RUNTIME_H_
+#define BATON_TESTS_SUPPORT_RUNTIME_H_
+
+#include <string>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "baton/fiber.h"
+#include "baton/runtime.h"
+#include "gtest/gtest.h"
+#include "tests/support/child.h"
+
+// A TEST that runs in a child process, unprivileged if BATON_TEST_UNPRIVILEGED
+// is set. The body starts the runtime, or lets Spawn do so; Shutdown must
+// succeed after it.
+#define ISOLATED_TEST(suite, name)                                  \
+  void suite##name##Body();                                         \
+  TEST(suite, name) { ::baton::test::Isolated(suite##name##Body); } \
+  void suite##name##Body()
+
+namespace baton::test {
+
+// What ISOLATED_TEST does. Returns the child's output.
+std::string Isolated(absl::FunctionRef<void()> body,
+                     absl::Duration timeout = kHangTimeout);
+
+// Init before each test and Shutdown after it, in this process. SIGALRM ends a
+// test that hangs.
+class RuntimeTest : public testing::Test {
+ protected:
+  explicit RuntimeTest(const Options& options = {}) : options_(options) {}
+  void SetUp() override;
+  void TearDown() override;
+
+ private:
+  const Options options_;
+};
+
+// Init, which must succeed.
+void Start(const Options& options = {});
+
+// One slot and no preemption: a fiber runs until it waits, yields or blocks.
+inline constexpr Options kInOrder = {.slots = 1,
+                                     .time_slice = absl::Hours(1),
+                                     .preemption = Preemption::kCooperative};
+
+// A wait this long ends only for another reason.
+inline constexpr absl::Duration kAges = absl::Hours(1);
+
+#if defined(__has_feature)
+#define BATON_HAS_FEATURE(name) __has_feature(name)
+#else
+#define BATON_HAS_FEATURE(name) 0
+#endif
+#if defined(__SANITIZE_THREAD__) || BATON_HAS_FEATURE(thread_sanitizer)
+inline constexpr bool kThreadSanitizer = true;
+#else
+inline constexpr bool kThreadSanitizer = false;
+#endif
+#if defined(__SANITIZE_ADDRESS__) || BATON_HAS_FEATURE(address_sanitizer)
+inline constexpr bool kSanitizer = true;
+#else
+inline constexpr bool kSanitizer = kThreadSanitizer;
+#endif
+
+template <class F>
+decltype(auto) InFiber(F&& fn) {
+  return Spawn(std::forward<F>(fn)).Join();
+}
+
+// Polls until `condition` holds, with plain sleeps that baton is not told of.
+void Await(absl::FunctionRef<bool()> condition);
+
+// Computes for that much of the calling thread's CPU time, with no baton call.
+void Burn(absl::Duration cpu_time);
+
+}  // namespace baton::test
+
+#endif  // BATON_TESTS_SUPPORT_RUNTIME_H_
