@@ -1,0 +1,74 @@
+#include "kernel_shim/limits.h"
+
+#include <sys/resource.h>
+
+#include <vector>
+
+#include "kernel_shim/text.h"
+#include "kernel_shim/thread.h"
+
+namespace baton::kernel {
+namespace {
+
+std::vector<std::string> OwnCgroups(std::string_view controller,
+                                    const std::string& root) {
+  return CgroupDirectories(controller,
+                           ReadKernelFile(root + "/proc/self/cgroup"),
+                           ReadKernelFile(root + "/proc/self/mountinfo"));
+}
+
+std::optional<int64_t> SoftLimit(int resource) {
+  rlimit limit;
+  if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) {
+    return std::nullopt;
+  }
+  return limit.rlim_cur;
+}
+
+}  // namespace
+
+std::optional<double> CpuQuota(const std::string& root) {
+  std::optional<double> tightest;
+  for (const std::string& cgroup : OwnCgroups("cpu", root)) {
+    const std::string directory = root + cgroup;
+    std::string text = ReadKernelFile(directory + "/cpu.max");
+    if (text.empty()) {
+      text = ReadKernelFile(directory + "/cpu.cfs_quota_us") + " " +
+             ReadKernelFile(directory + "/cpu.cfs_period_us");
+    }
+    const std::optional<double> quota = ParseCpuMax(text);
+    if (quota && (!tightest || *quota < *tightest)) tightest = quota;
+  }
+  return tightest;
+}
+
+ThreadLimit TightestThreadLimit(size_t stack_size, const std::string& root) {
+  ThreadLimit tightest = {int64_t{1} << 22, "PID_MAX_LIMIT"};
+  const auto consider = [&](const char* name, std::optional<int64_t> limit,
+                            int64_t per_thread = 1) {
+    if (limit && *limit / per_thread < tightest.count) {
+      tightest = {*limit / per_thread, name};
+    }
+  };
+  const auto read = [&](const std::string& path) {
+    return ParseCount(ReadKernelFile(root + path));
+  };
+
+  consider("kernel.pid_max", read("/proc/sys/kernel/pid_max"));
+  consider("kernel.threads-max", read("/proc/sys/kernel/threads-max"));
+  consider("RLIMIT_NPROC", SoftLimit(RLIMIT_NPROC));
+  for (const std::string& cgroup : OwnCgroups("pids", root)) {
+    consider("pids.max", read(cgroup + "/pids.max"));
+  }
+  // Adjacent stacks merge into one mapping unless a guard splits them.
+  if (!HasLightGuards()) {
+    consider("vm.max_map_count", read("/proc/sys/vm/max_map_count"), 2);
+  }
+  const auto mapping = static_cast<int64_t>(
+      Thread::MappingSize(stack_size != 0 ? stack_size : DefaultStackSize()));
+  consider("RLIMIT_AS", SoftLimit(RLIMIT_AS), mapping);
+  consider("RLIMIT_DATA", SoftLimit(RLIMIT_DATA), mapping);
+  return tightest;
+}
+
+}  // namespace baton::kernel

@@ -1,0 +1,89 @@
+// Threads on stacks of baton's own, and their standing with the kernel.
+
+#ifndef BATON_KERNEL_SHIM_THREAD_H_
+#define BATON_KERNEL_SHIM_THREAD_H_
+
+#include <pthread.h>
+#include <sys/types.h>
+
+#include <cstddef>
+
+namespace baton::kernel {
+
+// A system call, so keep the answer. Async-signal-safe.
+pid_t ThreadId();
+
+// The size of a pthread's stack.
+size_t DefaultStackSize();
+
+// Whether a guard can be had without splitting a mapping (Linux 6.13).
+bool HasLightGuards();
+
+// A pthread on a mapping that is reserved but not touched:
+//
+//   low | signal stack | guard | stack, growing down | static TLS | high
+//
+// Destroying a Thread neither joins it nor frees its mapping.
+class Thread {
+ public:
+  static constexpr size_t kGuardSize = size_t{64} << 10;
+
+  // The address space that Start takes.
+  static size_t MappingSize(size_t stack_size);
+
+  Thread() = default;
+  Thread(const Thread&) = delete;
+  Thread& operator=(const Thread&) = delete;
+
+  // Runs `main(arg)` with at least `stack_size` bytes of stack. Returns 0 or an
+  // error number. The thread inherits the caller's signal mask, CPU mask and
+  // scheduling policy.
+  int Start(size_t stack_size, void (*main)(void*), void* arg);
+
+  // Waits for the thread, if one was started, and frees its mapping. Start may
+  // follow.
+  void Join();
+
+  // Whether a fault at `address` is an overflow. Async-signal-safe.
+  bool IsGuard(const void* address) const;
+
+  // Lets the thread, which must be the caller, handle an overflow.
+  void UseSignalStack();
+
+  // Frees the stack's pages below `keep_from`. The thread must be the caller,
+  // or be asleep with no frame below that address.
+  void TrimStack(const void* keep_from);
+
+ private:
+  static void* Run(void* self);
+
+  char* stack_bottom() const;
+
+  pthread_t handle_ = {};
+  char* mapping_ = nullptr;
+  size_t mapping_size_ = 0;
+  void (*main_)(void*) = nullptr;
+  void* arg_ = nullptr;
+};
+
+// The rest act on the calling thread.
+
+// The kernel keeps the first 15 bytes.
+void NameThisThread(const char* name);
+
+// From now on the thread runs only when its CPU has next to nothing else to do.
+// Without privilege there is no way back, and its children inherit that.
+bool BecomeIdleClass();
+
+// Asks for exact timers, and for a short kernel time slice, which lets the
+// thread preempt a busy one when it wakes. Its children inherit both.
+void BecomePrompt();
+
+// Whether the kernel honours that short slice (Linux 6.12).
+bool HasShortSlices();
+
+void YieldCpu();
+
+}  // namespace baton::kernel
+
+#endif  // BATON_KERNEL_SHIM_THREAD_H_

@@ -1,0 +1,38 @@
+// Turns Options, BATON_* variables and the machine's limits into the settings
+// that the scheduler runs with.
+
+#ifndef BATON_RUNTIME_SCHED_CONFIG_H_
+#define BATON_RUNTIME_SCHED_CONFIG_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "baton/runtime.h"
+#include "kernel_shim/affinity.h"
+
+namespace baton::internal {
+
+struct Config {
+  int slots = 0;
+  int64_t slice = 0;                            // Nanoseconds.
+  Preemption preemption = Preemption::kSignal;  // Never kAuto.
+  Pinning pinning = Pinning::kOff;              // kAuto starts out pinned.
+  int max_threads = 0;
+  std::string thread_limit_name;     // What set max_threads, for a message.
+  bool system_thread_limit = false;  // It was a limit of the system's.
+  size_t stack_size = 0;
+  bool may_spin = false;  // Spinning neither holds up work nor uses up a quota.
+  bool watchdog = true;   // Tests of the other mechanisms turn it off.
+  kernel::CpuSet cpus;    // The caller's.
+};
+
+// InvalidArgument names the setting, its value and what it accepts. `root` is
+// put before the paths of /proc and cgroup files.
+absl::StatusOr<Config> ResolveConfig(const Options& options,
+                                     const std::string& root = "");
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_SCHED_CONFIG_H_
