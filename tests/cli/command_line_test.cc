@@ -40,7 +40,7 @@ struct Parsed {
 
 TEST(CommandLine, ParsesFlagsAmongOperands) {
   const Parsed parsed(
-      {"a", "--json", "--port", "81", "-", "--duration=0.5ms", "--pin=x=y"});
+      {"a", "--json", "--port", "81", "-", "--duration=0.5 MS", "--pin=x=y"});
   EXPECT_FALSE(parsed.exit_code.has_value());
   EXPECT_TRUE(parsed.json);
   EXPECT_EQ(parsed.port, 81);

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/sched/parse.h"
 #include "tools/cli/terminal.h"
 
 namespace baton::cli {
@@ -45,7 +46,9 @@ void CommandLine::AddInt(std::string name, int* value, int min, int max,
     AppendDefault(&help, absl::StrCat(*value));
   }
   auto parser = [=](const std::string& text) {
-    if (absl::SimpleAtoi(text, value) && *value >= min && *value <= max) {
+    const std::optional<int64_t> number = internal::ParseWholeNumber(text);
+    if (number && *number >= min && *number <= max) {
+      *value = static_cast<int>(*number);
       return absl::OkStatus();
     }
     return absl::InvalidArgumentError(
@@ -60,7 +63,8 @@ void CommandLine::AddDuration(std::string name, absl::Duration* value,
     AppendDefault(&help, absl::FormatDuration(*value));
   }
   auto parser = [value](const std::string& text) {
-    if (absl::ParseDuration(text, value) && *value >= absl::ZeroDuration()) {
+    if (const auto duration = internal::ParseDuration(text)) {
+      *value = *duration;
       return absl::OkStatus();
     }
     return absl::InvalidArgumentError(

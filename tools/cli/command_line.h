@@ -44,7 +44,7 @@ class CommandLine {
 
   // Flags, given as --name=VALUE or --name VALUE. What `*value` holds now is
   // the default, which the help shows unless it is zero, empty or out of range.
-  // A flag with no `help` is not listed.
+  // A flag with no `help` is not listed. Numbers cannot be negative.
   void AddBool(std::string name, bool* value, std::string help);
   void AddInt(std::string name, int* value, int min, int max, std::string help);
   void AddDuration(std::string name, absl::Duration* value, std::string help);
