@@ -1,0 +1,47 @@
+// Select waits for the first of several things: channel sends and receives,
+// fibers ending, notifications, sockets.
+//
+//   std::optional<Job> job;
+//   absl::StatusOr<size_t> ready = baton::Select(
+//       {stop.OnNotified(), jobs.OnReceive(&job)}, absl::Seconds(1));
+//   if (!ready.ok()) return ready.status();
+//   if (*ready == 1 && job.has_value()) Run(*job);
+//
+// To switch a case off and keep the others' indices, put Case{} in its place.
+
+#ifndef BATON_SELECT_H_
+#define BATON_SELECT_H_
+
+#include <cstddef>
+#include <initializer_list>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "baton/deadline.h"
+#include "baton/internal/wait.h"
+
+namespace baton {
+
+// Commits exactly one case and returns its index. If several are ready the
+// lowest wins, so order is priority: rotate the cases if one that is always
+// ready must not shut out the rest. A zero deadline polls. With no case that
+// can be ready, only the deadline or cancellation ends the wait.
+//
+// Cancel-safety: on Cancelled or DeadlineExceeded no case has committed. A case
+// that did not commit has sent, received and written nothing.
+inline absl::StatusOr<size_t> Select(std::span<const Case> cases,
+                                     Deadline deadline = {}) {
+  const int result =
+      internal::Wait(cases, {internal::WaitReason::kSelect, deadline});
+  if (result < 0) return internal::WaitError(result);
+  return static_cast<size_t>(result);
+}
+
+inline absl::StatusOr<size_t> Select(std::initializer_list<Case> cases,
+                                     Deadline deadline = {}) {
+  return Select(std::span<const Case>(cases.begin(), cases.size()), deadline);
+}
+
+}  // namespace baton
+
+#endif  // BATON_SELECT_H_
