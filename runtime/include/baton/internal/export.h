@@ -2,7 +2,7 @@
 #define BATON_INTERNAL_EXPORT_H_
 
 // Marks what the shared library exports. Everything else is hidden.
-#define BATON_API __attribute__((visibility("default")))
+#define BATON_API [[gnu::visibility("default")]]
 
 // Thread-local data that is reached without a call, and so is safe in a signal
 // handler.

@@ -18,7 +18,7 @@ struct PreemptionState {
   const std::atomic<bool>* attention;
 };
 
-extern BATON_API BATON_THREAD_LOCAL PreemptionState preemption_state;
+BATON_API extern BATON_THREAD_LOCAL PreemptionState preemption_state;
 
 // Yields, or queues for a slot, if that is why attention was raised.
 BATON_API void Attend() noexcept;
