@@ -68,6 +68,13 @@ ThreadLimit TightestThreadLimit(size_t stack_size, const std::string& root) {
       Thread::MappingSize(stack_size != 0 ? stack_size : DefaultStackSize()));
   consider("RLIMIT_AS", SoftLimit(RLIMIT_AS), mapping);
   consider("RLIMIT_DATA", SoftLimit(RLIMIT_DATA), mapping);
+  // Strict accounting charges for a stack whether or not it is touched.
+  if (read("/proc/sys/vm/overcommit_memory") == 2) {
+    const std::string memory = ReadKernelFile(root + "/proc/meminfo");
+    consider("CommitLimit",
+             ParseCount(StatusField(memory, "CommitLimit").value_or("")),
+             mapping / 1024);
+  }
   return tightest;
 }
 

@@ -20,8 +20,8 @@ std::string ReadKernelFile(const std::string& path);
 // A decimal number, not negative, with nothing but white space around it.
 std::optional<int64_t> ParseCount(std::string_view text);
 
-// The value of `key` in /proc/PID/status, unless its line is the first or is
-// cut short.
+// The first word of `key`'s value in /proc/PID/status or /proc/meminfo. The
+// first line is passed over, as is an unfinished one: `status` may be a part.
 std::optional<std::string_view> StatusField(std::string_view status,
                                             std::string_view key);
 

@@ -185,18 +185,14 @@ bool BecomeIdleClass() {
   return Syscall(SYS_sched_setscheduler, 0, SCHED_IDLE, &param) == 0;
 }
 
-void BecomePrompt() {
+bool BecomePrompt() {
+  constexpr uint64_t kShortestSlice = 100'000;
   Syscall(SYS_prctl, PR_SET_TIMERSLACK, 1);
   SchedAttr attr = {};
-  if (!GetFairAttributes(&attr)) return;
-  attr.runtime = 100'000;  // The least that the kernel allows.
+  if (!GetFairAttributes(&attr)) return false;
+  attr.runtime = kShortestSlice;
   Syscall(SYS_sched_setattr, 0, &attr);
-}
-
-bool HasShortSlices() {
-  // Kernels that ignore a slice report none.
-  SchedAttr attr = {};
-  return GetFairAttributes(&attr) && attr.runtime != 0;
+  return GetFairAttributes(&attr) && attr.runtime == kShortestSlice;
 }
 
 void YieldCpu() { Syscall(SYS_sched_yield); }

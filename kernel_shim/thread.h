@@ -76,11 +76,9 @@ void NameThisThread(const char* name);
 bool BecomeIdleClass();
 
 // Asks for exact timers, and for a short kernel time slice, which lets the
-// thread preempt a busy one when it wakes. Its children inherit both.
-void BecomePrompt();
-
-// Whether the kernel honours that short slice (Linux 6.12).
-bool HasShortSlices();
+// thread preempt a busy one when it wakes. Its children inherit both. False if
+// the kernel ignores the slice, as it did before Linux 6.12.
+bool BecomePrompt();
 
 void YieldCpu();
 

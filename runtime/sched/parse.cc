@@ -5,6 +5,7 @@
 #include <span>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 
 namespace baton::internal {
 namespace {
@@ -55,14 +56,14 @@ std::optional<long double> TakeNumber(std::string_view& text) {
   TakeOne(text, "+");
   const std::string_view whole = TakeAll(text, kDigits);
   std::string digits(whole);
-  // Only groups of thousands: "1,5" and "0,500" must not become 15 and 500.
-  while (!whole.empty() && !whole.starts_with('0') && TakeOne(text, ",_")) {
-    const std::string_view group = TakeAll(text, kDigits);
-    if (whole.size() > 3 || group.size() != 3) return std::nullopt;
-    digits += group;
+  // A comma groups thousands where it can, and otherwise is a decimal point.
+  while (!whole.empty() && whole.size() <= 3 && !whole.starts_with('0') &&
+         text.find_first_of(",_") == 0 &&
+         std::min(text.find_first_not_of(kDigits, 1), text.size()) == 4) {
+    digits += TakePrefix(text, 4).substr(1);
   }
   const std::string_view fraction =
-      TakeOne(text, ".") ? TakeAll(text, kDigits) : "";
+      TakeOne(text, ".,") ? TakeAll(text, kDigits) : "";
   digits += fraction;
   if (digits.empty() || digits.size() > 40 || text.starts_with('.')) {
     return std::nullopt;
@@ -91,9 +92,12 @@ std::optional<long double> TakeUnit(std::string_view& text,
 
 std::string NormalizeSetting(std::string_view text) {
   constexpr std::string_view kWrapping = " \t\r\n\"'";
-  TakeAll(text, kWrapping);
-  std::string setting(text.substr(0, text.find_last_not_of(kWrapping) + 1));
-  for (char& c : setting) c = absl::ascii_tolower(c);
+  // Editors and web pages add byte order marks and no-break spaces.
+  std::string setting = absl::StrReplaceAll(
+      std::string(text), {{"\ufeff", " "}, {"\u00a0", " "}, {"\u202f", " "}});
+  setting.erase(setting.find_last_not_of(kWrapping) + 1);
+  setting.erase(0, setting.find_first_not_of(kWrapping));
+  absl::AsciiStrToLower(&setting);
   return setting;
 }
 
@@ -128,6 +132,8 @@ std::optional<uint64_t> ParseSize(std::string_view text) {
 std::optional<int64_t> ParseWholeNumber(std::string_view text) {
   const std::string setting = NormalizeSetting(text);
   text = setting;
+  // "10.000" is ten to some and ten thousand to others.
+  if (text.size() > 4 && text[text.size() - 4] == '.') return std::nullopt;
   const std::optional<long double> number = TakeNumber(text);
   if (!number || !text.empty() || *number > 0x1p62L ||
       *number != std::floor(*number)) {
