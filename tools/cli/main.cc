@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tools/cli/command_line.h"
+#include "tools/doctor/command.h"
 
 namespace baton::cli {
 namespace {
@@ -29,7 +30,8 @@ constexpr Command kCommands[] = {
 
     // stats, dump
 
-    // doctor
+    {"doctor", "check which fast paths this machine allows",
+     doctor::DoctorMain},
 
     {"help", "show a command's flags and examples", HelpMain},
 };

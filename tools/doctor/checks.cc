@@ -1,0 +1,305 @@
+#include "tools/doctor/checks.h"
+
+#include <linux/bpf.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstring>
+#include <functional>
+#include <iterator>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernel_shim/affinity.h"
+#include "kernel_shim/futex.h"
+#include "kernel_shim/limits.h"
+#include "kernel_shim/proc.h"
+#include "kernel_shim/rseq.h"
+#include "kernel_shim/signals.h"
+#include "kernel_shim/syscall.h"
+#include "kernel_shim/thread.h"
+#include "runtime/sched/config.h"
+
+namespace baton::doctor {
+namespace {
+
+using internal::Config;
+using kernel::Syscall;
+
+Finding Fine(std::string name, std::string detail) {
+  return {.name = std::move(name), .detail = std::move(detail)};
+}
+
+// Completes a finding whose other fields describe the feature's absence.
+Finding Unless(bool works, std::string benefit, Finding absence) {
+  if (works) return Fine(std::move(absence.name), std::move(benefit));
+  absence.verdict = Verdict::kLimited;
+  return absence;
+}
+
+std::string Refusal(const char* call, intptr_t result) {
+  return absl::StrCat(call, ": ", std::strerror(static_cast<int>(-result)));
+}
+
+std::string Allow(const char* call) {
+  return absl::StrCat("allow ", call, " in the seccomp profile");
+}
+
+// For what a thread cannot undo. False if no thread can be created.
+bool TryOnThread(std::function<bool()> attempt) {
+  bool worked = false;
+  std::function<void()> body = [&] { worked = attempt(); };
+  kernel::Thread thread;
+  thread.Start(
+      size_t{64} << 10,
+      [](void* run) { (*static_cast<std::function<void()>*>(run))(); }, &body);
+  thread.Join();
+  return worked;
+}
+
+Finding CheckOptions(const absl::StatusOr<Config>& config) {
+  if (!config.ok()) {
+    return {.name = "options",
+            .verdict = Verdict::kError,
+            .detail = std::string(config.status().message()),
+            .cost = "baton does not start",
+            .fix = "correct the variable, or unset it"};
+  }
+  constexpr const char* kModes[] = {"auto", "signal", "tick", "cooperative"};
+  return Fine(
+      "options",
+      absl::StrCat(config->slots, config->slots == 1 ? " slot, " : " slots, ",
+                   absl::FormatDuration(absl::Nanoseconds(config->slice)),
+                   " slice, ", kModes[static_cast<int>(config->preemption)],
+                   " preemption, ", config->stack_size >> 10, " KiB stacks"));
+}
+
+Finding CheckQuota(const Config& config, const std::string& root) {
+  const std::optional<double> quota = kernel::CpuQuota(root);
+  const int cpus = config.cpus.Count();
+  const std::string detail =
+      absl::StrCat(cpus, cpus == 1 ? " CPU" : " CPUs", " allowed, ",
+                   quota ? absl::StrCat("quota of ", *quota) : "no quota");
+  return Unless(
+      !quota || *quota >= cpus, detail,
+      {.name = "quota",
+       .detail = detail,
+       .fallback = "by default only as many slots as the quota covers; they "
+                   "never spin",
+       .cost = "once the quota is spent, the kernel stops every fiber until "
+               "the next period",
+       .fix = "give the container whole CPUs (docker --cpuset-cpus, or "
+              "Kubernetes' static CPU manager) in place of a quota"});
+}
+
+Finding CheckPinning(const Config& config) {
+  Finding absence = {
+      .name = "pinning",
+      .detail = "off, because of BATON_PINNING or the quota",
+      .fallback = "unpinned slots",
+      .cost =
+          "handoffs cross CPUs and take a few times as long, and blocking "
+          "calls are noticed later",
+      .fix = "set BATON_PINNING=on if the process has its CPUs to itself"};
+  const bool allowed = kernel::SetAffinity(0, config.cpus);
+  if (!allowed) {
+    absence.detail = "sched_setaffinity is refused";
+    absence.fix = Allow("sched_setaffinity");
+  }
+  return Unless(allowed && config.pinning != Pinning::kOff,
+                "a handoff stays on its CPU", std::move(absence));
+}
+
+Finding CheckThreads(const Config& config, const std::string& root) {
+  const kernel::ThreadLimit limit =
+      kernel::TightestThreadLimit(config.stack_size, root);
+  Finding absence = {
+      .name = "threads",
+      .detail = absl::StrCat("max_threads is ", config.max_threads, "; ",
+                             limit.name, " allows ", limit.count),
+      .fallback = "further fibers stay queued",
+      .cost = "fewer fibers can be waiting at once",
+      .fix = absl::StrCat("raise ", limit.name)};
+  if (!TryOnThread([] { return true; })) {
+    return {.name = "threads",
+            .verdict = Verdict::kError,
+            .detail = "no thread can be created; " + absence.detail,
+            .cost = "baton does not start",
+            .fix = absence.fix + ", or " + Allow("clone and clone3")};
+  }
+  return Unless(!config.system_thread_limit && config.max_threads < limit.count,
+                absence.detail, absence);
+}
+
+Finding CheckRseq() {
+  Finding absence = {
+      .name = "rseq",
+      .detail = "glibc did not register it, or baton has no code for this CPU",
+      .fallback = "compare-and-swap run queues",
+      .cost = "a few nanoseconds for each fiber queued",
+      .fix =
+          "build on x86-64 with glibc 2.35 or later, and keep "
+          "glibc.pthread.rseq=0 out of GLIBC_TUNABLES"};
+  // A kernel that allows the call finds fault with its arguments.
+  if (const intptr_t result = Syscall(SYS_rseq); result != -EINVAL) {
+    absence.detail = Refusal("rseq", result);
+    absence.fix = "use Linux 4.18 or later, and " + Allow("rseq");
+  }
+  return Unless(kernel::RseqAvailable(), "run queues need no atomic to push",
+                std::move(absence));
+}
+
+Finding CheckMembarrier() {
+  return Unless(
+      kernel::RseqFence(), "run queues follow their slots between CPUs",
+      {.name = "membarrier",
+       .detail = "the rseq fence is missing or refused",
+       .fallback = "the global queue, for a slot that has changed CPU",
+       .cost = "slower spawns after the cpuset changes",
+       .fix = "use Linux 5.10 or later, and " + Allow("membarrier")});
+}
+
+Finding CheckEpoll() {
+  const intptr_t result = Syscall(SYS_epoll_pwait2, -1);
+  return Unless(
+      result == -EBADF || result == -EINVAL,
+      "one call waits for sockets and timers",
+      {.name = "epoll_pwait2",
+       .detail = Refusal("epoll_pwait2", result),
+       .fallback = "ppoll, then epoll_wait",
+       .cost = "one more system call when a socket wakes an idle slot",
+       .fix = "use Linux 5.11 or later, and " + Allow("epoll_pwait2")});
+}
+
+Finding CheckProc() {
+  return Unless(
+      kernel::ThreadProbe().Read(kernel::ThreadId()).has_value(),
+      "a sleeping thread can be told from a running one",
+      {.name = "proc",
+       .detail = "/proc/self/task cannot be read",
+       .fallback = "thread CPU clocks",
+       .cost = "more EINTR from preemption; quotas, thread limits and busy "
+               "neighbours go unseen",
+       .fix = "mount /proc, for the process's own pid namespace"});
+}
+
+Finding CheckFutexHash() {
+  return Unless(kernel::GrowFutexHash(2) != 0,
+                "private, and sized to the number of threads",
+                {.name = "futex_hash",
+                 .detail = "the process cannot have one of its own",
+                 .fallback = "the kernel's global hash",
+                 .cost = "slower handoffs when thousands of threads sleep",
+                 .fix = "use Linux 6.17 or later, and " + Allow("prctl")});
+}
+
+Finding CheckGuards() {
+  return Unless(kernel::HasLightGuards(), "a stack's guard takes no mapping",
+                {.name = "light_guards",
+                 .detail = "MADV_GUARD_INSTALL is missing or refused",
+                 .fallback = "mprotect",
+                 .cost = "each thread takes two of vm.max_map_count's mappings",
+                 .fix = "use Linux 6.13 or later, and " + Allow("madvise")});
+}
+
+Finding CheckIdleClass() {
+  return Unless(TryOnThread(kernel::BecomeIdleClass),
+                "a blocking call is noticed at once",
+                {.name = "sched_idle",
+                 .detail = "a thread cannot enter SCHED_IDLE",
+                 .fallback = "the watchdog alone",
+                 .cost = "an unannounced blocking call holds its slot for a "
+                         "time slice or more",
+                 .fix = Allow("sched_setscheduler")});
+}
+
+Finding CheckShortSlices() {
+  return Unless(
+      TryOnThread(kernel::BecomePrompt), "the watchdog gets its CPU promptly",
+      {.name = "short_slices",
+       .detail = "a thread cannot shorten its kernel time slice",
+       .fallback = "the kernel's default slice",
+       .cost = "preemption can come milliseconds late",
+       .fix = "use Linux 6.12 or later, and " + Allow("sched_setattr")});
+}
+
+std::atomic<bool> was_signalled;
+
+Finding CheckSignals(const Config& config) {
+  const bool tick = config.preemption == Preemption::kTick;
+  if (config.preemption == Preemption::kCooperative) {
+    return Fine("signals", "none are needed");
+  }
+  kernel::InstallPreemptHandler([] { was_signalled = true; });
+  const bool works = TryOnThread([tick] {
+    if (tick) return kernel::TickSignal().Arm(kernel::ThreadId());
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, nullptr);
+    kernel::SendPreemptSignal(kernel::ThreadId());
+    return was_signalled.load();
+  });
+  return Unless(works, "a long runner can be preempted",
+                {.name = "signals",
+                 .detail = "SIGURG cannot be sent",
+                 .fallback = "a long runner loses its slot, but runs on",
+                 .cost = "tail latency like that of a thread per task",
+                 .fix = Allow(tick ? "timer_create" : "rt_tgsigqueueinfo") +
+                        ", and raise RLIMIT_SIGPENDING"});
+}
+
+// Loads a tracing program that does nothing, and never attaches it.
+intptr_t TryLoadingBpf() {
+  const bpf_insn program[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                              {.code = BPF_JMP | BPF_EXIT}};
+  bpf_attr attr;
+  std::memset(&attr, 0, sizeof attr);
+  attr.prog_type = BPF_PROG_TYPE_RAW_TRACEPOINT;
+  attr.insn_cnt = std::size(program);
+  attr.insns = reinterpret_cast<uintptr_t>(program);
+  attr.license = reinterpret_cast<uintptr_t>("GPL");
+  const intptr_t fd = Syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof attr);
+  if (fd >= 0) Syscall(SYS_close, fd);
+  return fd;
+}
+
+Finding CheckBpf() {
+  Finding absence = {
+      .name = "bpf",
+      .detail = "/sys/kernel/btf/vmlinux cannot be read",
+      .fallback = "baton stats and baton dump",
+      .cost = "no baton trace; programs that use baton lose nothing",
+      .fix = "mount /sys, on a kernel built with CONFIG_DEBUG_INFO_BTF"};
+  const intptr_t result = TryLoadingBpf();
+  if (result < 0) {
+    absence.detail = Refusal("bpf", result);
+    absence.fix =
+        "trace as root, or with CAP_BPF and CAP_PERFMON, and " + Allow("bpf");
+  }
+  return Unless(result >= 0 && access("/sys/kernel/btf/vmlinux", R_OK) == 0,
+                "tracing programs can be loaded", std::move(absence));
+}
+
+}  // namespace
+
+std::vector<Finding> Examine(const std::string& root) {
+  const absl::StatusOr<Config> config = internal::ResolveConfig({}, root);
+  std::vector<Finding> findings = {CheckOptions(config)};
+  if (config.ok()) {
+    findings.insert(findings.end(),
+                    {CheckQuota(*config, root), CheckPinning(*config),
+                     CheckThreads(*config, root)});
+    // The checks that follow need a thread.
+    if (findings.back().verdict != Verdict::kError) {
+      findings.insert(findings.end(), {CheckSignals(*config), CheckIdleClass(),
+                                       CheckShortSlices()});
+    }
+  }
+  findings.insert(findings.end(),
+                  {CheckProc(), CheckRseq(), CheckMembarrier(), CheckEpoll(),
+                   CheckFutexHash(), CheckGuards(), CheckBpf()});
+  return findings;
+}
+
+}  // namespace baton::doctor
