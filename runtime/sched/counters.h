@@ -12,6 +12,8 @@
 
 namespace baton::internal {
 
+struct Layout;  // Tells other processes where to read.
+
 // Other processes read these by position, so only append.
 enum class Counter : uint8_t {
   kSpawned,            // Fibers queued for the first time.
@@ -41,7 +43,7 @@ inline constexpr uint32_t kQueueWaitSampling = 16;
 // shared by all threads that hold no slot.
 class Counters {
  public:
-  explicit Counters(bool shared) : shared_(shared) {}
+  constexpr explicit Counters(bool shared) : shared_(shared) {}
 
   void Add(Counter counter, uint64_t amount = 1) {
     Add(values_[static_cast<size_t>(counter)], amount);
@@ -66,6 +68,8 @@ class Counters {
   }
 
  private:
+  friend struct Layout;
+
   // Release, with the acquire in Get: whoever sees a fiber counted as finished
   // also sees it, and those it spawned, counted as spawned.
   void Add(std::atomic<uint64_t>& value, uint64_t amount) const {

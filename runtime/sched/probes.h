@@ -22,6 +22,8 @@
 #ifndef BATON_RUNTIME_SCHED_PROBES_H_
 #define BATON_RUNTIME_SCHED_PROBES_H_
 
+// Arguments in registers or as constants: libbpf reads few other forms.
+#define STAP_SDT_ARG_CONSTRAINT nr
 #define SDT_USE_VARIADIC
 #include <sys/sdt.h>
 

@@ -1,0 +1,271 @@
+#include "runtime/sched/choose.h"
+
+#include <algorithm>
+
+#include "runtime/sched/enqueue.h"
+#include "runtime/sched/runtime.h"
+#include "runtime/sched/thread_pool.h"
+
+namespace baton::internal {
+namespace {
+
+// Every so many turns the global queue goes first. A prime, so that it falls in
+// step with no pattern of the program's.
+constexpr uint32_t kGlobalTurn = 61;
+constexpr int64_t kRefillLimit = 64;
+// How many of a joiner's children to pass over in search of unrelated work.
+constexpr int kScanLimit = 64;
+
+// Each preempted fiber keeps a thread. Up to this many on a slot is normal;
+// more means that the work is long, and is better finished than sliced.
+constexpr int kCrowd = 4;
+constexpr int kMaxStretch = 4;
+constexpr int64_t kSlicesToRelax = 250;
+
+Worker* TakeThread(Slot& slot, Worker& self) {
+  return self.can_start_fiber() ? &self : thread_pool.Take(slot);
+}
+
+Worker* Assign(Worker* worker, Job* job) {
+  worker->job = job;
+  worker->queued_at = job->queued_at;
+  return worker;
+}
+
+Worker* TakeDeferred(Slot& slot, Worker& self) {
+  if (!thread_pool.has_deferred()) return nullptr;
+  Worker* worker = TakeThread(slot, self);
+  if (worker == nullptr) return nullptr;
+  if (Job* job = thread_pool.TakeDeferred()) {
+    slot.turn.added = true;  // There may be more, and a slot to run them.
+    return Assign(worker, job);
+  }
+  if (worker != &self) slot.cache.PushBack(worker);
+  return nullptr;
+}
+
+// Whether the fiber that queued `item` is in a join, and so will get to it in
+// depth-first order. A guess, which costs only order if it is wrong.
+bool IsAwaited(const Runnable* item) {
+  if (!item->is_job) return false;
+  const auto* job = static_cast<const Job*>(item);
+  return job->spawner != nullptr && !job->stale() &&
+         job->spawner->reason.load(std::memory_order_relaxed) ==
+             WaitReason::kJoin &&
+         job->spawner->fiber_id.load(std::memory_order_relaxed) ==
+             job->spawner_id;
+}
+
+// Queued work that is no part of a tree being joined.
+Worker* TakeUnrelated(Slot& slot, Worker& self) {
+  const auto scan = [&](int64_t size, auto pop, auto put_back) -> Worker* {
+    for (int passed = 0; size > 0 && passed < kScanLimit; --size) {
+      Runnable* item = pop();
+      if (item == nullptr) break;
+      if (IsAwaited(item)) {
+        put_back(item);
+        slot.turn.added = true;
+        ++passed;
+      } else if (Worker* worker = Resolve(slot, self, item)) {
+        return worker;
+      }
+    }
+    return nullptr;
+  };
+  Worker* worker = scan(
+      runtime.global.size(), [] { return runtime.global.Pop(); },
+      [](Runnable* item) { runtime.global.Push(item); });
+  if (worker != nullptr) return worker;
+  return scan(
+      slot.ring.size(), [&] { return slot.ring.Pop(); },
+      [&](Runnable* item) { Push(&slot, item); });
+}
+
+// Depth-first order must not starve the rest of a tree, but each relative that
+// runs out of turn grows another branch of threads. So they get a turn the more
+// rarely, the more branches there are.
+Worker* Rotate(Slot& slot, Worker& self) {
+  Turn& turn = slot.turn;
+  const int64_t depth = slot.joins.size();
+  if ((turn.now - turn.rotated_at) / runtime.config->slice < depth * depth) {
+    return nullptr;
+  }
+  turn.rotated_at = turn.now;
+  Refill(slot);
+  if (++turn.rotations % 2 == 0 && depth > 1) return slot.joins.PopFront();
+  return TakeQueued(slot, self);
+}
+
+// The fiber that carries on a tree of joins: `child`, or a parent whose child
+// has just ended. If there are both, the parent waits where it can be stolen.
+Worker* ContinueJoin(Slot& slot, Worker& self, Job* child) {
+  Runnable* next = slot.next.Take();
+  if (next != nullptr && next == child) {
+    child->Unref();
+    next = nullptr;
+  }
+  Worker* parent = nullptr;
+  if (next != nullptr && !next->is_job &&
+      static_cast<Worker*>(next)->reason.load(std::memory_order_relaxed) ==
+          WaitReason::kJoin) {
+    parent = static_cast<Worker*>(next);
+  } else if (next != nullptr && child == nullptr) {
+    slot.next.Put(next, false);
+  } else if (next != nullptr) {
+    Push(&slot, next);
+    slot.turn.added = true;
+  }
+  if (child == nullptr) return parent;
+
+  Worker* worker = TakeThread(slot, self);
+  if (worker == nullptr) {
+    thread_pool.DeferClaimed(child);
+    return parent;
+  }
+  if (parent != nullptr) {
+    slot.joins.PushBack(parent);
+    slot.turn.added = true;
+  }
+  return Assign(worker, child);
+}
+
+// The chain has had its time slice: it queues behind whoever else is there.
+void BreakChain(Slot& slot, Worker* joining) {
+  Turn& turn = slot.turn;
+  turn.chain_start = turn.now;
+  Refill(slot);
+  if (Runnable* next = slot.next.Take()) {
+    Push(&slot, next);
+    turn.added = turn.added || slot.ring.size() > 1;
+  }
+  if (joining != nullptr) slot.joins.PushBack(joining);
+  // Joins and other work take turns, a slice each.
+  if (turn.now - turn.queue_first_until >= runtime.config->slice) {
+    turn.queue_first_until = turn.now + runtime.config->slice;
+  }
+}
+
+Worker* TakeOwed(Slot& slot) {
+  if (slot.turn.owed < SliceOf(slot)) return nullptr;
+  Worker* worker = slot.preempted.PopFront();
+  if (worker == nullptr) slot.turn.owed = 0;
+  slot.turn.on_owed_time = worker != nullptr;
+  return worker;
+}
+
+Worker* TakeAheadOfJoins(Slot& slot, Worker& self) {
+  Turn& turn = slot.turn;
+  if (Worker* worker = TakeOwed(slot)) return worker;
+  if (slot.joins.empty() || turn.now >= turn.queue_first_until) return nullptr;
+  if (Worker* worker = TakeUnrelated(slot, self)) return worker;
+  turn.queue_first_until = turn.now - runtime.config->slice;
+  return Rotate(slot, self);
+}
+
+}  // namespace
+
+Worker* Choose(Slot& slot, Worker& self, Job* child) {
+  Turn& turn = slot.turn;
+  const bool in_slice = turn.now - turn.chain_start < runtime.config->slice;
+  Worker* joining = nullptr;
+  if (child != nullptr || (!slot.next.empty() && self.can_start_fiber())) {
+    joining = ContinueJoin(slot, self, child);
+  }
+  if (!in_slice) {
+    BreakChain(slot, joining);
+  } else if (joining != nullptr) {
+    return joining;
+  } else if (Worker* worker = Resolve(slot, self, slot.next.Take())) {
+    return worker;
+  }
+
+  Worker* worker = TakeAheadOfJoins(slot, self);
+  if (worker != nullptr) {
+    turn.added = turn.added || !slot.joins.empty();
+  } else if ((worker = slot.joins.PopBack()) != nullptr) {
+    return worker;
+  } else {
+    turn.rotated_at = turn.now;
+    worker = TakeQueued(slot, self);
+  }
+  turn.chain_start = turn.now;
+  return worker;
+}
+
+Worker* TakeQueued(Slot& slot, Worker& self) {
+  Worker* worker = TakeDeferred(slot, self);
+  if (worker == nullptr && ++slot.turn.count % kGlobalTurn == 0) {
+    worker = Resolve(slot, self, runtime.global.Pop());
+  }
+  while (worker == nullptr) {
+    Runnable* item = slot.ring.Pop();
+    if (item == nullptr) {
+      item = runtime.global.Pop();
+      if (item == nullptr) break;
+      Refill(slot);
+    }
+    worker = Resolve(slot, self, item);
+  }
+  return worker;
+}
+
+Worker* TakePreempted(Slot& slot, Slot& from) {
+  Worker* worker = from.preempted.PopFront();
+  slot.turn.on_spare_time = worker != nullptr;
+  return worker;
+}
+
+Worker* Resolve(Slot& slot, Worker& self, Runnable* item) {
+  if (item == nullptr || !item->is_job) return static_cast<Worker*>(item);
+  auto* job = static_cast<Job*>(item);
+  if (job->stale()) {
+    job->Unref();
+    return nullptr;
+  }
+  Worker* worker = TakeThread(slot, self);
+  if (worker == nullptr) {
+    thread_pool.Defer(job);
+    slot.turn.added = true;  // A thread may have turned up just now.
+    return nullptr;
+  }
+  if (job->ClaimEntry()) return Assign(worker, job);
+  if (worker != &self) slot.cache.PushBack(worker);
+  return nullptr;
+}
+
+void Refill(Slot& slot) {
+  if (runtime.global.empty()) return;
+  const int64_t share = runtime.global.size() / runtime.config->slots + 1;
+  runtime.global.Drain(std::min(share, kRefillLimit), [&](Runnable* item) {
+    return slot.ring.Push(item) == kernel::PushResult::kDone;
+  });
+  slot.turn.added = true;  // A searcher may have looked while they moved.
+}
+
+void EndRun(Slot& slot, bool preempted) {
+  Turn& turn = slot.turn;
+  const int64_t length =
+      turn.now - slot.run_start.load(std::memory_order_relaxed);
+  const int waiting = slot.preempted.size();
+  if (turn.on_spare_time || turn.on_owed_time) {
+    turn.owed = std::max<int64_t>(turn.owed - length, 0);
+  } else if (preempted && waiting >= kCrowd) {
+    turn.stretch = std::min(turn.stretch + 1, kMaxStretch);
+    turn.stretched_at = turn.now;
+    turn.owed += std::min(length, SliceOf(slot)) * (waiting - kCrowd + 1) / 2;
+  } else if (waiting != 0) {
+    turn.owed += std::min(length, SliceOf(slot)) / 4;
+  }
+  turn.on_spare_time = turn.on_owed_time = false;
+  if (turn.stretch != 0 &&
+      turn.now - turn.stretched_at > kSlicesToRelax * runtime.config->slice) {
+    --turn.stretch;
+    turn.stretched_at += kSlicesToRelax * runtime.config->slice;
+  }
+}
+
+int64_t SliceOf(const Slot& slot) {
+  return runtime.config->slice << slot.turn.stretch;
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,217 @@
+#include "runtime/sched/dispatch.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "kernel_shim/clock.h"
+#include "runtime/sched/block_pool.h"
+#include "runtime/sched/choose.h"
+#include "runtime/sched/enqueue.h"
+#include "runtime/sched/placement.h"
+#include "runtime/sched/probes.h"
+#include "runtime/sched/runtime.h"
+#include "runtime/sched/search.h"
+#include "runtime/sched/sentinel.h"
+#include "runtime/sched/thread_pool.h"
+#include "runtime/sched/watchdog.h"
+
+namespace baton::internal {
+namespace {
+
+// A run shorter than this is over before an idle slot could have been woken and
+// a fiber moved there.
+constexpr int64_t kBriefRun = 20'000;
+// A fiber that is preempted again and again runs up to 2^this slices at a time
+// against others of its kind.
+constexpr int kMaxDoublings = 4;
+// Room for the frames of the trimming itself.
+constexpr size_t kStackMargin = 4096;
+
+constinit const std::atomic<bool> never_raised{false};
+
+// Takes up a grant, if the permit came with one.
+bool TakeGrant(Worker& self) {
+  self.slot = self.grant.exchange(nullptr, std::memory_order_acquire);
+  if (self.slot == nullptr) return false;
+  Place(self, self.slot->placement.load(std::memory_order_relaxed));
+  self.slot->turn.now = kernel::Now();
+  return true;
+}
+
+// Runs the caller's job, and returns the claimed job that should follow it.
+Job* RunJob(Worker& self, bool handed) {
+  Job* job = self.job;
+  self.fiber_id.store(job->id, std::memory_order_relaxed);
+  self.stack = Worker::Stack::kUsed;
+  self.brief = false;
+  self.preemptions = 0;
+  BATON_PROBE(start, job->id, self.slot != nullptr ? self.slot->index : -1,
+              job->name);
+  if (self.slot != nullptr) {
+    self.slot->counters.Add(Counter::kStarted);
+    BeginRun(self, handed);
+  } else {
+    runtime.shared_counters.Add(Counter::kStarted);
+    self.Show(FiberState::kRetaken, kernel::Now());
+    self.attention.store(true, std::memory_order_relaxed);
+  }
+  AddHolds(-1);
+  return job->run(job);  // Takes the hold again.
+}
+
+// Runs fibers for as long as this thread is the one to run them.
+void RunJobs(Worker& self) {
+  bool handed = true;
+  if (self.job == nullptr) {
+    if (!PassOn(self, nullptr)) return;
+    handed = false;
+  }
+  for (;; handed = false) {
+    Job* sibling = RunJob(self, handed);
+    if (TryEnter(self)) {
+      FinishRun(self, false);
+      self.Show(FiberState::kNone, self.slot->turn.now);
+      if (!PassOn(self, sibling)) return;
+      continue;
+    }
+    self.Show(FiberState::kNone, kernel::Now());
+    if (sibling != nullptr) thread_pool.DeferClaimed(sibling);
+    return thread_pool.Put(self, self.last_slot);
+  }
+}
+
+}  // namespace
+
+BATON_THREAD_LOCAL Worker* this_worker = nullptr;
+BATON_THREAD_LOCAL PreemptionState preemption_state = {{0}, &never_raised};
+
+void EnterWorker(Worker& self) {
+  AddHolds(1);
+  AdoptBlockCache();
+  this_worker = &self;
+  preemption_state.attention = &self.attention;
+  self.Show(FiberState::kNone, kernel::Now());
+  const std::lock_guard guard(self.placement_lock);
+  self.tid.store(kernel::ThreadId(), std::memory_order_relaxed);
+}
+
+void LeaveWorker(Worker& self) {
+  // Destructors of thread_local objects run as on a plain thread.
+  this_worker = nullptr;
+  preemption_state.attention = &never_raised;
+  const std::lock_guard guard(self.placement_lock);
+  self.tid.store(0, std::memory_order_relaxed);
+}
+
+void CarryFibers(Worker& self) {
+  thread_pool.Put(self, nullptr);
+  for (;;) {
+    self.permit.Wait();
+    if (TakeGrant(self) || self.job != nullptr) {
+      RunJobs(self);
+    } else if (self.stack == Worker::Stack::kToTrim) {
+      self.thread.TrimStack(static_cast<char*>(__builtin_frame_address(0)) -
+                            kStackMargin);
+      self.stack = Worker::Stack::kTrimmed;
+      thread_pool.Put(self, self.last_slot);
+    } else {
+      return;
+    }
+  }
+}
+
+void FinishRun(Worker& self, bool preempted) {
+  Slot& slot = *self.slot;
+  slot.turn.now = kernel::Now();
+  self.brief = slot.turn.now - slot.run_start.load(std::memory_order_relaxed) <
+               kBriefRun;
+  self.preemptions =
+      preempted ? std::min(self.preemptions + 1, kMaxDoublings) : 0;
+  EndRun(slot, preempted);
+}
+
+void BeginRun(Worker& self, bool handed) {
+  Slot& slot = *self.slot;
+  const Turn& turn = slot.turn;
+  const int64_t now = turn.now;
+  if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
+    slot.counters.AddQueueWait(std::max<int64_t>(now - queued_at, 0));
+  }
+  self.last_slot = &slot;
+  self.Show(FiberState::kRunning, now);
+  self.attention.store(false, std::memory_order_relaxed);
+
+  const bool spare_time = turn.on_spare_time;
+  const int64_t slice = SliceOf(slot);
+  slot.holder.store(&self, std::memory_order_release);
+  slot.run_start.store(now, std::memory_order_relaxed);
+  slot.safe_until.store(spare_time ? now : now + slice,
+                        std::memory_order_relaxed);
+  slot.rotate_after.store(
+      now + std::max(slice, runtime.config->slice << self.preemptions),
+      std::memory_order_relaxed);
+  self.word = MakeWord(EpochOf(slot.word.load(std::memory_order_relaxed)) + 1,
+                       SlotState::kRunning);
+  // Sequentially consistent, like the watchdog's store to `watch`: it does not
+  // go to sleep on a run that does not wake it.
+  slot.word.exchange(self.word);
+  Chaos();
+  if (spare_time || slot.watch.load() != Watch::kTicking) RouseWatchdog(slot);
+  ArmSentinel(slot);
+  BATON_PROBE(resume, self.fiber_id.load(std::memory_order_relaxed), slot.index,
+              handed ? 1 : 0);
+}
+
+bool PassOn(Worker& self, Job* child, bool may_spin) {
+  Slot& slot = *self.slot;
+  self.scheduling = true;
+  Worker* next = FindAnywhere(slot, self, child, may_spin);
+  self.scheduling = false;
+  if (next != nullptr) StayAwake(slot);
+  if (next == &self) return true;
+
+  self.slot = nullptr;
+  self.last_slot = &slot;
+  // In the cache first, so that the very next job finds this thread there.
+  if (self.can_start_fiber()) thread_pool.Put(self, &slot);
+  if (next != nullptr) {
+    HandOff(self, slot, *next);
+  } else {
+    Sleep(slot);
+  }
+  return false;
+}
+
+void HandOff(Worker& self, Slot& slot, Worker& next) {
+  slot.counters.Add(Counter::kHandoffs);
+  const int index = slot.index;
+  BATON_PROBE(handoff, index, self.tid.load(std::memory_order_relaxed),
+              next.tid.load(std::memory_order_relaxed), next.job->id);
+  Grant(slot, next);
+  BATON_PROBE(handoff_sent, index);
+}
+
+void AwaitSlot(Worker& self) {
+  self.permit.Wait();
+  TakeGrant(self);
+  BeginRun(self, true);
+}
+
+void Rejoin(Worker& self) {
+  BATON_PROBE(ready, self.fiber_id.load(std::memory_order_relaxed), -1);
+  const int index = runtime.idle.Claim(self.last_slot->index);
+  if (index == runtime.idle.kNone) {
+    self.Show(FiberState::kRunnable, kernel::Now());
+    Enqueue(nullptr, &self);
+    return AwaitSlot(self);
+  }
+  Slot& slot = *runtime.slots()[index];
+  slot.SetState(SlotState::kScheduling);
+  self.grant.store(&slot, std::memory_order_relaxed);
+  TakeGrant(self);
+  slot.turn.chain_start = slot.turn.rotated_at = slot.turn.now;
+  BeginRun(self, false);
+}
+
+}  // namespace baton::internal

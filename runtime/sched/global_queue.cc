@@ -1,0 +1,65 @@
+#include "runtime/sched/global_queue.h"
+
+#include <cstddef>
+#include <mutex>
+
+#include "absl/base/config.h"
+
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
+
+namespace baton::internal {
+
+static_assert(offsetof(Runnable, queue_next) == offsetof(cds_lfs_node, next));
+
+void GlobalQueue::Push(std::span<Runnable* const> items) {
+  for (Runnable* item : items) {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+    __tsan_release(&inbox_);  // It cannot see the barrier inside liburcu.
+#endif
+    cds_lfs_push({&inbox_}, reinterpret_cast<cds_lfs_node*>(item));
+  }
+  size_.fetch_add(static_cast<int64_t>(items.size()),
+                  std::memory_order_release);
+}
+
+void GlobalQueue::MoveInbox() {
+  auto* item = reinterpret_cast<Runnable*>(__cds_lfs_pop_all({&inbox_}));
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  __tsan_acquire(&inbox_);
+#endif
+  while (item != nullptr) {
+    Runnable* older = item->queue_next;
+    list_.PushFront(item);
+    item = older;
+  }
+}
+
+void GlobalQueue::Drain(int64_t limit,
+                        absl::FunctionRef<bool(Runnable*)> take) {
+  if (empty()) return;
+  const std::lock_guard guard(lock_);
+  int64_t taken = 0;
+  for (; taken < limit; ++taken) {
+    if (list_.empty()) MoveInbox();
+    Runnable* item = list_.Pop();
+    if (item == nullptr) break;
+    if (!take(item)) {
+      list_.PushFront(item);
+      break;
+    }
+  }
+  size_.fetch_sub(taken, std::memory_order_relaxed);
+}
+
+Runnable* GlobalQueue::Pop() {
+  Runnable* result = nullptr;
+  Drain(1, [&](Runnable* item) {
+    result = item;
+    return true;
+  });
+  return result;
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,45 @@
+// The unbounded FIFO behind the rings. Producers push onto a lock-free stack;
+// consumers take all of it at once, under a lock, and reverse it.
+
+#ifndef BATON_RUNTIME_SCHED_GLOBAL_QUEUE_H_
+#define BATON_RUNTIME_SCHED_GLOBAL_QUEUE_H_
+
+#include <urcu/lfstack.h>
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+#include "baton/internal/lock.h"
+#include "runtime/sched/runnable.h"
+
+namespace baton::internal {
+
+class GlobalQueue {
+ public:
+  // Any thread; never waits.
+  void Push(std::span<Runnable* const> items);
+  void Push(Runnable* item) { Push({&item, 1}); }
+
+  // Any thread. Offers up to `limit` items to `take`, oldest first, and stops
+  // at the first that it declines, which stays queued.
+  void Drain(int64_t limit, absl::FunctionRef<bool(Runnable*)> take);
+  Runnable* Pop();
+
+  // An item counts once its Push has returned, and may be taken before that.
+  int64_t size() const { return size_.load(std::memory_order_relaxed); }
+  bool empty() const { return size() <= 0; }
+
+ private:
+  void MoveInbox();
+
+  alignas(64) __cds_lfs_stack inbox_{};
+  std::atomic<int64_t> size_{0};
+  alignas(64) Lock lock_;
+  RunList list_;
+};
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_SCHED_GLOBAL_QUEUE_H_

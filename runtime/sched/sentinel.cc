@@ -1,0 +1,79 @@
+#include "runtime/sched/sentinel.h"
+
+#include <utility>
+
+#include "kernel_shim/affinity.h"
+#include "kernel_shim/clock.h"
+#include "kernel_shim/rseq.h"
+#include "runtime/sched/placement.h"
+#include "runtime/sched/runtime.h"
+#include "runtime/sched/watchdog.h"
+
+namespace baton::internal {
+namespace {
+
+// If it gets the CPU this often in one run, the holder must be on another.
+constexpr int kMaxLooks = 64;
+
+// The kernel gives a SCHED_IDLE thread a turn now and then though others are
+// runnable. A holder that does not run even when we yield is asleep.
+bool HolderSleeps(const Slot& slot, uint64_t word) {
+  const pid_t tid = slot.holder.load(std::memory_order_acquire)
+                        ->tid.load(std::memory_order_relaxed);
+  const int64_t before = kernel::ThreadCpuTime(tid);
+  kernel::YieldCpu();
+  return slot.word.load(std::memory_order_relaxed) == word && before >= 0 &&
+         kernel::ThreadCpuTime(tid) == before;
+}
+
+void Guard(Slot& slot) {
+  uint64_t epoch = 0;
+  for (int looks = 0; looks < kMaxLooks; ++looks) {
+    const uint64_t word = slot.word.load(std::memory_order_acquire);
+    if (StateOf(word) == SlotState::kIdle ||
+        !slot.sentinel_wanted.load(std::memory_order_relaxed)) {
+      return;
+    }
+    if (EpochOf(word) != epoch) looks = 0;
+    epoch = EpochOf(word);
+    if (StateOf(word) != SlotState::kRunning) {
+      kernel::YieldCpu();
+    } else if (HolderSleeps(slot, word)) {
+      slot.suspect.store(word, std::memory_order_relaxed);
+      WakeWatchdog(slot);
+    }
+  }
+}
+
+void SentinelMain(void* argument) {
+  Slot& slot = *static_cast<Slot*>(argument);
+  kernel::NameThisThread("baton-sentinel");
+  const bool usable = kernel::BecomeIdleClass();
+  int cpu = -1;
+  while (!runtime.stopping()) {
+    const int home = CpuOf(slot.placement.load(std::memory_order_relaxed));
+    if (usable && home >= 0) {
+      if (std::exchange(cpu, home) != home || kernel::CurrentCpu() != home) {
+        kernel::SetAffinity(0, kernel::CpuSet::Only(home));
+      }
+      if (kernel::CurrentCpu() == home) Guard(slot);
+    }
+    slot.sentinel_asleep.store(true, std::memory_order_relaxed);
+    slot.sentinel_permit.Wait();
+  }
+}
+
+}  // namespace
+
+int StartSentinel(Slot& slot) {
+  slot.sentinel_wanted.store(false, std::memory_order_relaxed);
+  return slot.sentinel.Start(kernel::DefaultStackSize(), &SentinelMain, &slot);
+}
+
+void StopSentinel(Slot& slot) {
+  slot.sentinel_wanted.store(false, std::memory_order_relaxed);
+  slot.sentinel_permit.Resume();
+  slot.sentinel.Join();
+}
+
+}  // namespace baton::internal

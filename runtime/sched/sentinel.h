@@ -1,0 +1,32 @@
+// A slot's sentinel is a SCHED_IDLE thread on the slot's CPU. While it is
+// runnable it gets that CPU the moment the holder blocks, and tells the
+// watchdog. It can starve for long, so it holds no lock and decides nothing.
+//
+// Keeping it runnable costs every switch a little, so the watchdog wants it
+// only while it has lately found holders blocked.
+
+#ifndef BATON_RUNTIME_SCHED_SENTINEL_H_
+#define BATON_RUNTIME_SCHED_SENTINEL_H_
+
+#include <atomic>
+
+#include "runtime/sched/slot.h"
+
+namespace baton::internal {
+
+// Returns 0 or an error number.
+int StartSentinel(Slot& slot);
+void StopSentinel(Slot& slot);
+
+// At the start of a run. If it misses, the watchdog finds the block.
+inline void ArmSentinel(Slot& slot) {
+  if (slot.sentinel_wanted.load(std::memory_order_relaxed) &&
+      slot.sentinel_asleep.load(std::memory_order_relaxed)) {
+    slot.sentinel_asleep.store(false, std::memory_order_relaxed);
+    slot.sentinel_permit.Resume();
+  }
+}
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_SCHED_SENTINEL_H_

@@ -1,0 +1,67 @@
+#include "runtime/sched/thread_pool.h"
+
+#include <mutex>
+
+#include "runtime/sched/enqueue.h"
+#include "runtime/sched/runtime.h"
+#include "runtime/sched/spawner.h"
+
+namespace baton::internal {
+
+constinit ThreadPool thread_pool;
+
+Worker* ThreadPool::Take(Slot& slot) {
+  if (Worker* worker = slot.cache.PopBack()) return worker;
+  Worker* worker = spares_.PopBack();
+  for (Slot* other : runtime.slots()) {
+    if (worker != nullptr) break;
+    worker = other->cache.PopFront();
+  }
+  if (worker != nullptr) WantSpares();
+  return worker;
+}
+
+void ThreadPool::Put(Worker& self, Slot* slot) {
+  (slot != nullptr ? slot->cache : spares_).PushBack(&self);
+  // Pairs with the fence before a slot's last look at CanStartDeferred.
+  runtime.idle.Fence();
+  if (has_deferred()) WakeSlot(slot);
+}
+
+int ThreadPool::idle() const {
+  int count = spares_.size();
+  for (const Slot* slot : runtime.slots()) count += slot->cache.size();
+  return count;
+}
+
+void ThreadPool::Defer(Job* entry) {
+  lock_.lock();
+  entries_.Push(entry);
+  const bool first = deferred_.fetch_add(1) == 0;
+  lock_.unlock();
+  if (first) WakeSpawner();
+}
+
+void ThreadPool::DeferClaimed(Job* job) {
+  lock_.lock();
+  job->next_urgent = urgent_.exchange(job, std::memory_order_relaxed);
+  deferred_.fetch_add(1);
+  lock_.unlock();
+  WakeSpawner();
+}
+
+Job* ThreadPool::TakeDeferred() {
+  const std::lock_guard guard(lock_);
+  if (Job* job = urgent_.load(std::memory_order_relaxed)) {
+    urgent_.store(job->next_urgent, std::memory_order_relaxed);
+    deferred_.fetch_sub(1, std::memory_order_relaxed);
+    return job;
+  }
+  while (auto* job = static_cast<Job*>(entries_.Pop())) {
+    deferred_.fetch_sub(1, std::memory_order_relaxed);
+    if (job->ClaimEntry()) return job;
+  }
+  return nullptr;
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,62 @@
+// The threads that carry fibers. One that has no fiber sleeps in the cache of
+// the slot it last held, still pinned there.
+//
+// No slot ever waits for a thread to be created, since pthread_create can need
+// a lock that a preempted fiber holds. A job that finds no thread is deferred,
+// and the spawner (spawner.h) is told.
+
+#ifndef BATON_RUNTIME_SCHED_THREAD_POOL_H_
+#define BATON_RUNTIME_SCHED_THREAD_POOL_H_
+
+#include <atomic>
+
+#include "baton/internal/lock.h"
+#include "runtime/sched/runnable.h"
+#include "runtime/sched/slot.h"
+#include "runtime/sched/worker.h"
+
+namespace baton::internal {
+
+inline constexpr char kWorkerName[] = "baton-fiber";
+
+// Any thread, with preemption held off.
+class ThreadPool {
+ public:
+  // A thread without a fiber, if possible one that is pinned for `slot`.
+  Worker* Take(Slot& slot);
+  // Caches the caller, which must next wait for its permit. `slot` is null for
+  // a new thread.
+  void Put(Worker& self, Slot* slot);
+  int idle() const;
+
+  // Keeps a queue entry until there is a thread. A joiner may still claim it.
+  void Defer(Job* entry);
+  // The same for a job that a joiner has claimed. Those go first, the latest
+  // first, and the spawner may exceed its limit for them.
+  void DeferClaimed(Job* job);
+  // Returns a deferred job, claimed, or null.
+  Job* TakeDeferred();
+
+  bool has_deferred() const {
+    return deferred_.load(std::memory_order_relaxed) != 0;
+  }
+  bool has_urgent() const {
+    return urgent_.load(std::memory_order_relaxed) != nullptr;
+  }
+  bool CanStartDeferred() const { return has_deferred() && idle() != 0; }
+
+  WorkerList& spares() { return spares_; }
+
+ private:
+  std::atomic<int64_t> deferred_{0};
+  std::atomic<Job*> urgent_{nullptr};
+  Lock lock_;  // For those two and the next.
+  RunList entries_;
+  WorkerList spares_;  // Never pinned so far.
+};
+
+extern constinit ThreadPool thread_pool;
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_SCHED_THREAD_POOL_H_

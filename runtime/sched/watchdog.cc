@@ -1,0 +1,384 @@
+#include "runtime/sched/watchdog.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "kernel_shim/clock.h"
+#include "kernel_shim/proc.h"
+#include "kernel_shim/signals.h"
+#include "runtime/sched/choose.h"
+#include "runtime/sched/dispatch.h"
+#include "runtime/sched/enqueue.h"
+#include "runtime/sched/placement.h"
+#include "runtime/sched/polling.h"
+#include "runtime/sched/probes.h"
+#include "runtime/sched/spawner.h"
+#include "runtime/sched/thread_pool.h"
+
+namespace baton::internal {
+namespace {
+
+// A look takes several microseconds from the holder, so after this long without
+// an overrun or a block the watchdog looks only once in the longest period.
+constexpr int64_t kCalm = 50'000'000;
+constexpr int64_t kLongestPeriod = 800'000;
+constexpr int64_t kLongestLurk = 10'000'000;
+// Looks at an idle slot before it sleeps, to spare a busy one from waking it.
+constexpr int kLinger = 3;
+// Between raising the flag and sending a signal.
+constexpr int64_t kGrace = 15'000;
+constexpr int kUnansweredLimit = 2;
+constexpr int64_t kLongestTick = 12'000'000;  // Of a kernel with HZ=100.
+constexpr int64_t kSentinelStay = 1'000'000'000;
+constexpr int kLargestBatch = 64;
+
+class Watchdog {
+ public:
+  explicit Watchdog(Slot& slot) : slot_(slot), self_(slot.watchdog) {}
+
+  void Run() {
+    while (!runtime.stopping()) {
+      if (Slot* granted = self_.grant.exchange(nullptr)) {
+        Hold(*granted);
+      } else if (runtime.config->watchdog) {
+        Look();
+      } else {
+        self_.permit.Wait();
+      }
+    }
+  }
+
+ private:
+  // What is known of the holder's thread, in the run being watched.
+  struct Sighting {
+    int64_t time = 0;  // Zero: nothing.
+    int64_t cpu_time = 0;
+    std::optional<uint64_t> sleeps;
+  };
+  enum class Verdict { kBlocked, kComputing, kUnsure };
+
+  void Hold(Slot& slot) {
+    self_.slot = &slot;
+    slot.turn.now = kernel::Now();
+    PassOn(self_, nullptr, false);
+  }
+
+  // Looks at the slot, acts, and waits until it is worth looking again.
+  void Look() {
+    runtime.shared_counters.Add(Counter::kWatchdogWakeups);
+    slot_.watch.store(Watch::kTicking, std::memory_order_relaxed);
+    now_ = kernel::Now();
+    if (now_ - last_block_ > kSentinelStay) {
+      slot_.sentinel_wanted.store(false, std::memory_order_relaxed);
+    }
+    const uint64_t word = slot_.word.load(std::memory_order_acquire);
+    if (EpochOf(word) != epoch_) NewRun(EpochOf(word));
+    if (StateOf(word) == SlotState::kIdle) return Linger(word);
+
+    Worker* holder = slot_.holder.load(std::memory_order_acquire);
+    const int64_t start = slot_.run_start.load(std::memory_order_relaxed);
+    const int64_t safe_until = slot_.safe_until.load(std::memory_order_relaxed);
+    const bool running = StateOf(word) == SlotState::kRunning;
+    // The holder may be between runs, or visiting the scheduler within one.
+    if (holder == nullptr ||
+        (!running && holder->state.load(std::memory_order_relaxed) !=
+                         FiberState::kRunning)) {
+      return Tick(now_ + Period());
+    }
+    if (slot_.suspect.exchange(0, std::memory_order_relaxed) == word) {
+      return Retake(word, *holder, true, true);
+    }
+    if (now_ < std::min(safe_until, start + ShortestPeriod())) {
+      return Tick(std::max(start + Period(), now_ + kGrace));
+    }
+
+    last_trouble_ = now_;
+    const bool wanted = SlotWanted(safe_until);
+    if (wanted) {
+      slot_.preempt_epoch.store(epoch_, std::memory_order_relaxed);
+      holder->attention.store(true, std::memory_order_release);
+    }
+    if (!running) return Tick(now_ + ShortestPeriod());
+    const Verdict verdict = Observe(*holder, wanted);
+    if (verdict == Verdict::kBlocked) return Retake(word, *holder, true, false);
+    batch_ = 0;
+    if (wanted) return Preempt(word, *holder, verdict);
+    if (now_ < safe_until) {
+      return Tick(std::min(safe_until, now_ + kLongestPeriod));
+    }
+    Lurk(word);
+  }
+
+  void NewRun(uint64_t epoch) {
+    epoch_ = epoch;
+    idle_looks_ = 0;
+    signals_ = 0;
+    retries_ = 0;
+    help_deadline_ = 0;
+    seen_ = {};
+    tick_signal_.Disarm();
+  }
+
+  int64_t ShortestPeriod() const {
+    return std::min(runtime.config->slice, kLongestPeriod);
+  }
+  int64_t Period() const {
+    return now_ - last_trouble_ > kCalm ? kLongestPeriod : ShortestPeriod();
+  }
+
+  void Tick(int64_t until) {
+    Place(self_, slot_.placement.load(std::memory_order_relaxed));
+    self_.permit.Wait(until);
+  }
+
+  void Linger(uint64_t word) {
+    if (++idle_looks_ <= kLinger) return Tick(now_ + Period());
+    probe_.Close();
+    slot_.watch.store(Watch::kAsleep);  // Pairs with BeginRun.
+    if (slot_.word.load() == word) Tick(kNever);
+    slot_.watch.store(Watch::kTicking);
+    NoteActivity();
+  }
+
+  bool NewWorkWaits() const {
+    return !slot_.next.empty() || !slot_.ring.empty() || !slot_.joins.empty() ||
+           !runtime.global.empty() || thread_pool.CanStartDeferred();
+  }
+
+  // Does what the holder would between runs, and says whether it should stop.
+  bool SlotWanted(int64_t safe_until) {
+    FireAllTimers(now_);
+    if (!NewWorkWaits()) PollIfDue(now_, ShortestPeriod() / 2);
+    if (!slot_.next.empty() && !slot_.next.offered()) {
+      slot_.next.Offer();
+      WakeSlot();
+    }
+    if (now_ < safe_until) return false;
+    const bool rotate =
+        !slot_.preempted.empty() &&
+        now_ >= slot_.rotate_after.load(std::memory_order_relaxed);
+    if (!rotate && !NewWorkWaits()) {
+      help_deadline_ = 0;
+      return false;
+    }
+    // A slot that is free will take the work, unless its thread is kept off its
+    // CPU.
+    const bool helped =
+        runtime.idle.spinners() != 0 || runtime.idle.AnyAsleep();
+    if (helped && help_deadline_ == 0) {
+      help_deadline_ = now_ + ShortestPeriod() / 2;
+    }
+    return !helped || now_ >= help_deadline_;
+  }
+
+  // A signal would interrupt a sleep, even one that has ended but whose thread
+  // has not run since. So it is safe only if the thread is runnable, and has
+  // run without sleeping since we last saw it. And we look from its own CPU,
+  // where it cannot go to sleep meanwhile.
+  Verdict Observe(Worker& holder, bool to_signal) {
+    const pid_t tid = holder.tid.load(std::memory_order_relaxed);
+    if (to_signal && runtime.config->preemption == Preemption::kSignal) {
+      int cpu = CpuOf(holder.placement.load(std::memory_order_relaxed));
+      if (cpu < 0 && runtime.config->cpus.Count() > 1)
+        cpu = kernel::LastCpu(tid);
+      if (cpu >= 0) Place(self_, PlacementOn(cpu));
+    }
+    const Sighting before = seen_;
+    seen_ = {.time = now_, .cpu_time = kernel::ThreadCpuTime(tid)};
+    const int64_t ran = seen_.cpu_time - before.cpu_time;
+    const bool first = before.time == 0;
+    if (const auto sample = probe_.Read(tid)) {
+      seen_.sleeps = sample->voluntary_switches;
+      if (!sample->runnable) return Verdict::kBlocked;
+      return !first && ran > 0 && seen_.sleeps == before.sleeps
+                 ? Verdict::kComputing
+                 : Verdict::kUnsure;
+    }
+    // Without /proc there is only the clock.
+    if (first) return Verdict::kUnsure;
+    if (ran > (now_ - before.time) / 2) return Verdict::kComputing;
+    return ran == 0 && now_ - before.time >= ShortestPeriod()
+               ? Verdict::kBlocked
+               : Verdict::kUnsure;
+  }
+
+  void Preempt(uint64_t word, Worker& holder, Verdict verdict) {
+    const Preemption mode = runtime.config->preemption;
+    if (mode == Preemption::kCooperative) return Tick(now_ + kLongestPeriod);
+    if (verdict == Verdict::kUnsure) {
+      retries_ = std::min(retries_ + 1, 8);
+      const int64_t grace = std::min(kGrace << (retries_ - 1), kLongestPeriod);
+      return Tick(kernel::Now() + grace);
+    }
+    const bool by_tick = mode == Preemption::kTick;
+    if (holder.answered.exchange(false, std::memory_order_relaxed)) {
+      signals_ = 0;  // It is under NoPreempt, and will stop by itself.
+    }
+    if (by_tick && signals_ != 0 &&
+        seen_.cpu_time - signalled_at_ < kLongestTick) {
+      return Tick(now_ + kLongestPeriod);
+    }
+    if (signals_ == kUnansweredLimit) return Retake(word, holder, false, false);
+
+    if (slot_.word.load(std::memory_order_relaxed) != word) return;
+    const pid_t tid = holder.tid.load(std::memory_order_relaxed);
+    if (by_tick) {
+      tick_signal_.Arm(tid);
+    } else {
+      kernel::SendPreemptSignal(tid);
+    }
+    ++signals_;
+    signalled_at_ = seen_.cpu_time;
+    runtime.shared_counters.Add(Counter::kSignals);
+    self_.permit.Wait(kernel::Now() + ShortestPeriod());
+  }
+
+  // The holder has overrun, but no new work waits. Sleeps until some does.
+  void Lurk(uint64_t word) {
+    int64_t until = std::min(now_ + kLongestLurk, slot_.timers.earliest());
+    if (!slot_.preempted.empty()) {
+      until =
+          std::min(until, slot_.rotate_after.load(std::memory_order_relaxed));
+    }
+    if (!seen_.sleeps.has_value())
+      until = std::min(until, now_ + kLongestPeriod);
+    runtime.lurkers.fetch_add(1);
+    slot_.watch.store(Watch::kLurking);
+    runtime.idle.Fence();  // Pairs with WakeSlot and BeginRun.
+    if (NewWorkWaits()) {
+      Tick(now_ + ShortestPeriod() / 2);
+    } else if (EpochOf(slot_.word.load()) == EpochOf(word)) {
+      until = std::max(std::min(until, slot_.timers.earliest()), now_ + kGrace);
+      if (!LurkInPoller(until)) Tick(until);
+    }
+    slot_.watch.store(Watch::kTicking);
+    runtime.lurkers.fetch_sub(1);
+  }
+
+  bool LurkInPoller(int64_t until) {
+    if (runtime.idle.AnyAsleep()) return false;
+    {
+      PollerRole role;
+      if (!role) return false;
+      slot_.watchdog_polls.store(true, std::memory_order_relaxed);
+      runtime.idle.Fence();  // Pairs with WakeWatchdog.
+      if (!self_.permit.Pending()) role.Block(until);
+      slot_.watchdog_polls.store(false, std::memory_order_relaxed);
+    }
+    if (self_.permit.Pending()) self_.permit.Wait();
+    runtime.idle.Fence();
+    if (runtime.idle.AnyIdle()) WakeSlot();  // To take over the role.
+    return true;
+  }
+
+  // Takes the slot, and leaves its holder to go on as an ordinary thread.
+  void Retake(uint64_t word, Worker& holder, bool blocked, bool by_sentinel) {
+    const uint64_t fiber = holder.fiber_id.load(std::memory_order_relaxed);
+    Chaos();
+    if (!slot_.word.compare_exchange_strong(
+            word, MakeWord(EpochOf(word) + 1, SlotState::kScheduling))) {
+      return;
+    }
+    holder.attention.store(true, std::memory_order_release);
+    FiberState state = FiberState::kRunning;
+    holder.state.compare_exchange_strong(state, FiberState::kRetaken,
+                                         std::memory_order_relaxed);
+    BATON_PROBE(retake, fiber, slot_.index,
+                holder.tid.load(std::memory_order_relaxed), blocked ? 1 : 0);
+    slot_.counters.Add(Counter::kRetakes);
+    if (by_sentinel) slot_.counters.Add(Counter::kSentinelRetakes);
+    last_trouble_ = now_;
+    if (blocked) {
+      last_block_ = now_;
+      slot_.sentinel_wanted.store(true, std::memory_order_relaxed);
+    }
+
+    slot_.holder.store(nullptr, std::memory_order_relaxed);
+    slot_.turn.now = now_;
+    EndRun(slot_, false);
+    // A preempted fiber may hold the lock that this one waits for.
+    if (!slot_.preempted.empty()) {
+      slot_.turn.owed = std::max(slot_.turn.owed, SliceOf(slot_));
+    }
+    const bool in_a_row = EpochOf(word) <= retaken_epoch_ + 3;
+    retaken_epoch_ = EpochOf(word);
+    batch_ = blocked && !by_sentinel && in_a_row
+                 ? std::min(2 * batch_ + 1, kLargestBatch)
+                 : 0;
+    StartLoose(batch_);
+    Unpin(holder);
+    Hold(slot_);
+  }
+
+  // One fiber after another blocks, and no sentinel says so. At one a period
+  // they would crawl, so some start without a slot, as in a pool.
+  void StartLoose(int count) {
+    ReserveSpares(count);
+    for (; count > 0 && thread_pool.idle() > 1; --count) {
+      Worker* worker = TakeQueued(slot_, self_);
+      if (worker == nullptr) return;
+      if (worker->fiber_id.load(std::memory_order_relaxed) != 0) {
+        return Push(&slot_, worker);
+      }
+      Unpin(*worker);
+      worker->permit.Resume();
+    }
+  }
+
+  Slot& slot_;
+  Worker& self_;
+  kernel::ThreadProbe probe_;
+  kernel::TickSignal tick_signal_;
+  int64_t now_ = 0;
+  int64_t last_trouble_ = 0;
+  int64_t last_block_ = 0;
+  uint64_t retaken_epoch_ = 0;
+  int batch_ = 0;
+
+  // Of the run being watched.
+  uint64_t epoch_ = 0;
+  int idle_looks_ = 0;
+  int signals_ = 0;  // Unanswered.
+  int retries_ = 0;
+  int64_t help_deadline_ = 0;
+  int64_t signalled_at_ = 0;  // On the holder's CPU clock.
+  Sighting seen_;
+};
+
+void WatchdogMain(void* argument) {
+  Slot& slot = *static_cast<Slot*>(argument);
+  kernel::NameThisThread("baton-watchdog");
+  kernel::BecomePrompt();
+  EnterWorker(slot.watchdog);
+  Watchdog(slot).Run();
+  LeaveWorker(slot.watchdog);
+}
+
+}  // namespace
+
+int StartWatchdog(Slot& slot) {
+  slot.watchdog.is_watchdog = true;
+  slot.watchdog.last_slot = &slot;
+  slot.watch.store(Watch::kTicking, std::memory_order_relaxed);
+  return slot.watchdog.thread.Start(kernel::DefaultStackSize(), &WatchdogMain,
+                                    &slot);
+}
+
+void StopWatchdog(Slot& slot) {
+  WakeWatchdog(slot);
+  slot.watchdog.thread.Join();
+}
+
+void WakeWatchdog(Slot& slot) {
+  slot.watchdog.permit.Resume();
+  runtime.idle.Fence();
+  if (slot.watchdog_polls.load(std::memory_order_relaxed)) InterruptPoller();
+}
+
+void RouseWatchdog(Slot& slot) {
+  slot.watch.store(Watch::kTicking, std::memory_order_relaxed);
+  if (this_worker != &slot.watchdog) WakeWatchdog(slot);
+}
+
+}  // namespace baton::internal

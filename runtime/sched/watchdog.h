@@ -1,0 +1,41 @@
+// Each slot has a watchdog, a thread on the slot's CPU that runs no fibers. It
+// has an overrunning fiber preempted when something else is ready, and retakes
+// the slot from one that blocks. It also holds the slot when no worker is free
+// to. While the slot is idle it does not wake at all.
+
+#ifndef BATON_RUNTIME_SCHED_WATCHDOG_H_
+#define BATON_RUNTIME_SCHED_WATCHDOG_H_
+
+#include <atomic>
+
+#include "runtime/sched/runtime.h"
+#include "runtime/sched/slot.h"
+
+namespace baton::internal {
+
+// Returns 0 or an error number.
+int StartWatchdog(Slot& slot);
+void StopWatchdog(Slot& slot);
+
+// Has it look now. Takes no lock.
+void WakeWatchdog(Slot& slot);
+
+// The same, and spares others the trouble until it has looked.
+void RouseWatchdog(Slot& slot);
+
+// For a holder that has added work or a timer to its own slot.
+inline void NudgeWatchdog(Slot& slot) {
+  if (slot.watch.load() == Watch::kLurking) RouseWatchdog(slot);
+}
+
+// There is new work, published before a fence, and no slot is asleep.
+inline void WakeLurker() {
+  if (runtime.lurkers.load(std::memory_order_relaxed) == 0) return;
+  for (Slot* slot : runtime.slots()) {
+    if (slot->watch.load() == Watch::kLurking) return RouseWatchdog(*slot);
+  }
+}
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_SCHED_WATCHDOG_H_
