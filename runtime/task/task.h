@@ -19,6 +19,7 @@
 #include "baton/fiber.h"
 #include "baton/internal/task.h"
 #include "baton/internal/wait.h"
+#include "runtime/sched/scheduler.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {
@@ -29,11 +30,20 @@ struct Task : Node {
   std::exception_ptr exception;
 };
 
+// Puts a task in the tree, under `parent` if that is not null.
+void Attach(Node* parent, Task* task, const FiberOptions* options);
+
+// Destroys all of a finished task but its block. DropResult is for a task that
+// nobody joins, and terminates the program if it ended with an exception.
+void DestroyResult(Task* task);
+void DropResult(Task* task);
+
 // `parent` may be null. Cancel the group with Cancel(Node*).
 Node* NewGroup(Node* parent, Deadline deadline);
 void ReleaseGroup(Node* group);
 
-// Ready while the group has no unfinished member.
+// Ready while the group has no unfinished member; for a task, once it has
+// ended.
 Operation GroupIdle(Node* group);
 
 // Waits for that, and meanwhile has the members run depth first. Returns what

@@ -1,0 +1,71 @@
+#include "baton/scope.h"
+
+#include <utility>
+
+#include "runtime/task/task.h"
+
+namespace baton {
+namespace {
+
+void AwaitMembers(internal::Node* group) {
+  if (group->unfinished.load(std::memory_order_acquire) == 0) return;
+  if (internal::RunsInside(group)) {
+    internal::Fatal("a fiber cannot join or destroy the Scope that it runs in");
+  }
+  internal::WaitForGroup(
+      group, {.reason = internal::WaitReason::kJoin, .cancellable = false});
+}
+
+}  // namespace
+
+Scope::Scope(Deadline deadline)
+    : group_(internal::NewGroup(internal::CurrentNode(), deadline)) {}
+
+Scope::~Scope() {
+  if (group_->unfinished.load(std::memory_order_acquire) != 0) {
+    Cancel();
+    AwaitMembers(group_);
+  }
+  if (exception_ != nullptr) {
+    internal::ReportLost(exception_, "the destructor of a Scope");
+  }
+  internal::ReleaseGroup(group_);
+}
+
+absl::Status Scope::Join() {
+  AwaitMembers(group_);
+  {
+    const internal::Locked locked(lock_);
+    if (exception_ != nullptr) {
+      std::rethrow_exception(std::exchange(exception_, nullptr));
+    }
+    if (!failure_.ok()) return failure_;
+  }
+  switch (internal::Interruption(group_)) {
+    case internal::kWaitCancelled:
+      return absl::CancelledError("the scope was cancelled");
+    case internal::kWaitExpired:
+      return absl::DeadlineExceededError("the scope's deadline has passed");
+    default:
+      return absl::OkStatus();
+  }
+}
+
+void Scope::Cancel() { internal::Cancel(group_); }
+
+void Scope::Start(internal::Task* task, const FiberOptions* options) {
+  internal::AttachMember(group_, task, options);
+  internal::Launch(task);
+}
+
+void Scope::Fail(absl::Status status, std::exception_ptr exception) {
+  {
+    const internal::Locked locked(lock_);
+    if (!failure_.ok()) return;
+    failure_ = std::move(status);
+    exception_ = std::move(exception);
+  }
+  Cancel();
+}
+
+}  // namespace baton
