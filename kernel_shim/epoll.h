@@ -1,0 +1,58 @@
+// An edge-triggered epoll set that can be interrupted. Nothing here allocates
+// or locks, and what waits or interrupts may run in a signal handler. A set is
+// never closed.
+
+#ifndef BATON_KERNEL_SHIM_EPOLL_H_
+#define BATON_KERNEL_SHIM_EPOLL_H_
+
+#include <sys/epoll.h>
+
+#include <atomic>
+#include <cstdint>
+#include <span>
+
+namespace baton::kernel {
+
+// After one of these, a read or a write would not block.
+inline constexpr uint32_t kReadEvents =
+    EPOLLIN | EPOLLRDHUP | EPOLLHUP | EPOLLERR;
+inline constexpr uint32_t kWriteEvents = EPOLLOUT | EPOLLHUP | EPOLLERR;
+// After one of these, a short read may leave something behind: the end of the
+// stream, an error, or what follows TCP's urgent mark.
+inline constexpr uint32_t kBoundaryEvents =
+    EPOLLRDHUP | EPOLLHUP | EPOLLERR | EPOLLPRI;
+
+// The events that hold for `fd` at this moment.
+uint32_t CurrentEvents(int fd);
+
+class Epoll {
+ public:
+  using Event = epoll_event;
+
+  // These return 0 or an errno.
+  int Open();
+  int Add(int fd, uint64_t token);  // Any token but all ones.
+
+  void Remove(int fd);
+
+  // Returns the front of `buffer`, filled with events. Does not block, and
+  // leaves an interrupt pending. Any number of threads may call it.
+  std::span<Event> Collect(std::span<Event> buffer);
+
+  // The same, but first waits for an event, an interrupt, a signal, or for
+  // `timeout_nanos` unless that is negative. One thread at a time may call it.
+  std::span<Event> Wait(std::span<Event> buffer, int64_t timeout_nanos);
+
+  // Ends the Wait that is under way, or else the next.
+  void Interrupt();
+
+ private:
+  int epoll_fd_ = -1;
+  int interrupt_fd_ = -1;
+  std::atomic<bool> interrupted_{false};  // Saves writing to it twice.
+  std::atomic<bool> has_pwait2_{true};
+};
+
+}  // namespace baton::kernel
+
+#endif  // BATON_KERNEL_SHIM_EPOLL_H_
