@@ -145,12 +145,19 @@ class SettingReader {
   absl::Status status_;
 };
 
-void FitToCpus(std::optional<double> quota, Config& config) {
+void FitToCpus(std::optional<double> quota, int64_t thread_limit,
+               Config& config) {
   config.cpus = kernel::CpuSet::Of(0);
   const int allowed = config.cpus.Count();
   const int usable = static_cast<int>(
       std::min<double>(std::ceil(quota.value_or(allowed)), allowed));
-  if (config.slots == 0) config.slots = std::min<int>(usable, kSlots.max);
+  if (config.slots == 0) {
+    // Half of the limit is left for the main thread, the spawner and two
+    // helpers a slot.
+    const int64_t affordable = std::max<int64_t>((thread_limit / 2 - 2) / 2, 1);
+    config.slots =
+        static_cast<int>(std::min<int64_t>({usable, affordable, kSlots.max}));
+  }
   // Containers under a quota share their CPUs, and would all pick the same few.
   if (config.pinning == Pinning::kAuto && usable < allowed &&
       config.slots < allowed) {
@@ -200,10 +207,11 @@ absl::StatusOr<Config> ResolveConfig(const Options& options,
     config.stack_size = std::clamp<size_t>(kernel::DefaultStackSize(),
                                            kStackSize.min, kStackSize.max);
   }
-  FitToCpus(kernel::CpuQuota(root), config);
+  const kernel::ThreadLimit limit =
+      kernel::TightestThreadLimit(config.stack_size, root);
+  FitToCpus(kernel::CpuQuota(root), limit.count, config);
   if (config.max_threads == 0) {
-    FitToThreadLimit(kernel::TightestThreadLimit(config.stack_size, root),
-                     config);
+    FitToThreadLimit(limit, config);
   } else {
     config.thread_limit_name = options.max_threads != 0 ? "Options::max_threads"
                                                         : kMaxThreads.variable;

@@ -234,6 +234,14 @@ TEST_F(Machine, AQuotaAboveTheAllowedCpusChangesNothing) {
   EXPECT_EQ(Resolve().may_spin, cpus_ > 1);
 }
 
+TEST_F(Machine, SlotsLeaveRoomForTheirHelperThreads) {
+  Write("/cg/pod/pids.max", "11\n");
+  EXPECT_EQ(Resolve().slots, 1);
+  EXPECT_EQ(Resolve({.slots = 2}).slots, 2);
+  Write("/cg/pod/pids.max", "12\n");
+  EXPECT_EQ(Resolve().slots, std::min(cpus_, 2));
+}
+
 TEST_F(Machine, ThreadsAreHalfOfTheTightestLimit) {
   const auto expect_limit = [&](const char* name, int threads) {
     const Config config = Resolve({.stack_size = size_t{1} << 30});
