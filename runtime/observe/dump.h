@@ -1,0 +1,58 @@
+// The fiber tree, of this process or another.
+//
+// The tree is found from the fibers that have threads, upwards and then
+// downwards, so a tree of which no fiber has started is only counted. No lock
+// is taken: of a process at rest the dump is exact, and of a busy one it may
+// miss fibers or show some that have just ended.
+
+#ifndef BATON_RUNTIME_OBSERVE_DUMP_H_
+#define BATON_RUNTIME_OBSERVE_DUMP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
+#include "runtime/observe/layout.h"
+#include "runtime/observe/memory.h"
+
+namespace baton::internal {
+
+// A fiber, or a group of them such as a Scope.
+struct DumpEntry {
+  size_t depth = 0;
+  uint64_t id = 0;   // Zero for a group.
+  std::string name;  // Any bytes.
+  std::string state;
+  bool cancelled = false;
+
+  // While it has a thread.
+  uint32_t tid = 0;
+  std::string reason;  // Of a wait.
+  absl::Duration time_in_state = absl::ZeroDuration();
+};
+
+struct Dump {
+  // Beyond this many, only fibers with threads and their ancestors are listed.
+  static constexpr size_t kLimit = 200'000;
+
+  std::vector<DumpEntry> entries;  // Each is followed by its descendants.
+  uint64_t unlisted = 0;           // Unstarted fibers that are not among them.
+};
+
+// Ends in bounded time, whatever `layout` and `memory` hold.
+Dump ReadDump(const Layout& layout, ProcessMemory& memory);
+
+// A table. `escape` makes a name safe to print.
+std::string FormatDump(const Dump& dump,
+                       absl::FunctionRef<std::string(std::string_view)> escape);
+
+// That table for this process. Any thread may call it, at any time.
+std::string DumpFibers();
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_OBSERVE_DUMP_H_
