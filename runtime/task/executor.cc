@@ -1,6 +1,6 @@
-// Admitted tasks are the members of a group; the others wait in a queue. A task
-// that ends admits the next before it leaves the group, so the group is idle
-// only when the queue is empty too.
+// Every accepted task is a member of one group, but only max_concurrency of
+// them are launched; a task that ends launches the oldest of the rest. Below
+// that limit the executor adds one atomic at each end of a task, and no lock.
 //
 // There are no long-lived runners. A runner would use up its time slice on many
 // short tasks, be preempted, and hold a thread; a fiber that ends passes its
@@ -10,7 +10,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <exception>
 #include <memory>
 #include <string>
@@ -20,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/deadline.h"
 #include "baton/internal/wait.h"
+#include "runtime/sched/runnable.h"
 #include "runtime/task/task.h"
 
 namespace baton {
@@ -57,16 +57,14 @@ class Executor::State {
 
   void Admit(Task* task) {
     const NoPreempt no_preempt;
-    {
+    internal::AttachMember(group_, task, nullptr);
+    // Acquire and release, as in Retire: a task sees what the one whose turn it
+    // took wrote.
+    if (unretired_.fetch_add(1, std::memory_order_acq_rel) >=
+        options_.max_concurrency) {
       const internal::Locked locked(lock_);
-      if (admitted_ == options_.max_concurrency) {
-        queue_.push_back(task);
-        return;
-      }
-      ++admitted_;
-      // Under the lock, or a task queued behind this one could be missed by a
-      // Drain that finds the group idle.
-      internal::AttachMember(group_, task, nullptr);
+      if (early_turns_ == 0) return queue_.Push(task);
+      --early_turns_;
     }
     internal::Launch(task);
   }
@@ -74,18 +72,17 @@ class Executor::State {
   void Retire() {
     const NoPreempt no_preempt;
     Unreserve();
+    if (unretired_.fetch_sub(1, std::memory_order_acq_rel) <=
+        options_.max_concurrency) {
+      return;
+    }
     Task* next = nullptr;
     {
       const internal::Locked locked(lock_);
-      if (queue_.empty()) {
-        --admitted_;
-        return;
-      }
-      next = queue_.front();
-      queue_.pop_front();
+      next = static_cast<Task*>(queue_.Pop());
+      if (next == nullptr) ++early_turns_;
     }
-    internal::AttachMember(group_, next, nullptr);
-    internal::Launch(next);
+    if (next != nullptr) internal::Launch(next);
   }
 
   int AwaitIdle(Deadline deadline, bool cancellable) {
@@ -97,9 +94,11 @@ class Executor::State {
   const ExecutorOptions options_;
   internal::Node* const group_;
   std::atomic<int64_t> places_{0};  // Counted only if the queue has a bound.
-  internal::Lock lock_;             // Guards the rest.
-  int admitted_ = 0;
-  std::deque<Task*> queue_;
+  std::atomic<int64_t> unretired_{0};
+  internal::Lock lock_;  // Guards the rest.
+  internal::RunList queue_;
+  int early_turns_ =
+      0;  // Passed on to tasks that had not reached the queue yet.
 };
 
 Executor::Executor(ExecutorOptions options)
