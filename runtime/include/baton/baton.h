@@ -18,6 +18,8 @@
 #include "baton/scope.h"
 #include "baton/select.h"
 #include "baton/semaphore.h"
+#include "baton/serve.h"
+#include "baton/socket.h"
 #include "baton/stats.h"
 #include "baton/wait_group.h"
 
