@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tools/bench/suites.h"
 #include "tools/cli/command_line.h"
 #include "tools/doctor/command.h"
 
@@ -22,7 +23,7 @@ struct Command {
 int HelpMain(CommandLine& line);
 
 constexpr Command kCommands[] = {
-    // bench
+    {"bench", "measure baton beside its peers", bench::BenchMain},
 
     // serve
 

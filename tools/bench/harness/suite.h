@@ -9,7 +9,7 @@
 //     Table table{.name = "short", .title = "Sleep for 1 ms"};
 //     table.Add("baton", [] {
 //       const Meter meter;
-//       SleepFor(absl::Milliseconds(1));
+//       baton::SleepFor(absl::Milliseconds(1));
 //       return meter.Finish(/*operations=*/1);
 //     });
 //     table.Add("nanosleep", ...);

@@ -1,0 +1,25 @@
+#include "tools/bench/suites.h"
+
+#include "tools/bench/command.h"
+#include "tools/bench/suites/suites.h"
+
+namespace baton::bench {
+
+int BenchMain(cli::CommandLine& line) {
+  static constexpr NamedSuite kSuites[] = {
+      {"switch", "passing control between threads", SwitchSuite, true},
+      {"spawn", "starting and finishing a task", SpawnSuite, true},
+      {"forkjoin", "a tree of tasks that wait for their children",
+       ForkJoinSuite},
+      {"scaling", "CPU-bound work on more CPUs", ScalingSuite},
+      {"sync", "mutexes and buffered channels", SyncSuite},
+      {"executor", "in place of a thread pool", ExecutorSuite},
+      {"preempt", "beside tasks that never yield", PreemptSuite},
+      {"blocking", "tasks that block in the kernel", BlockingSuite},
+      {"memory", "the size of a fiber", MemorySuite},
+      {"growth", "cost at ten times the usual size", GrowthSuite},
+  };
+  return RunBenchCommand(line, kSuites);
+}
+
+}  // namespace baton::bench

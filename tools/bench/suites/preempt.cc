@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/sched/config.h"
+#include "tools/bench/peers/go.h"
+#include "tools/bench/peers/threads.h"
+#include "tools/bench/suites/fibers.h"
+#include "tools/bench/suites/rows.h"
+#include "tools/bench/suites/suites.h"
+
+namespace baton::bench {
+namespace {
+
+constexpr int64_t kTimerSleepNs = 500'000;
+constexpr int64_t kTimerRunNs = 300'000'000;
+
+struct FiberPerTask {
+  static void Post(std::function<void()> task) {
+    Spawn(std::move(task)).Detach();
+  }
+};
+
+// Keeps `count` tasks in a loop that makes no call, while this object lives.
+class EndlessLoops {
+ public:
+  template <class Pool>
+  EndlessLoops(Pool& pool, int count) : running_(count) {
+    Countdown starting(count);
+    for (int i = 0; i < count; ++i) {
+      pool.Post([this, &starting] {
+        starting.Arrive();
+        while (!stop_.load(std::memory_order_relaxed)) Spin(100);
+        running_.Arrive();
+      });
+    }
+    starting.Wait();
+  }
+
+  ~EndlessLoops() {
+    stop_ = true;
+    running_.Wait();
+  }
+
+ private:
+  std::atomic<bool> stop_ = false;
+  Countdown running_;
+};
+
+// Posts without waiting for the last task, so a stall delays many of them. The
+// loops end after the last post, which bounds the delay in a pool they fill.
+template <class Pool>
+Sample MeasureStartDelays(Pool&& pool, int loops) {
+  constexpr int kProbes = 400;
+  std::vector<double> delays(kProbes);
+  Countdown left(kProbes);
+  {
+    const EndlessLoops endless(pool, loops);
+    std::minstd_rand random;
+    for (double& delay : delays) {
+      BlockFor(absl::Microseconds(100 + random() % 800));
+      pool.Post([&delay, &left, posted = NowNs()] {
+        delay = static_cast<double>(NowNs() - posted);
+        left.Arrive();
+      });
+    }
+  }
+  left.Wait();
+  return SummarizeDelays(delays);
+}
+
+// How late `sleep` returns, again and again.
+Sample MeasureLateness(void (*sleep)(absl::Duration)) {
+  std::vector<double> delays;
+  for (const int64_t begin = NowNs(); NowNs() - begin < kTimerRunNs;) {
+    const int64_t due = NowNs() + kTimerSleepNs;
+    sleep(absl::Nanoseconds(kTimerSleepNs));
+    delays.push_back(static_cast<double>(NowNs() - due));
+  }
+  return SummarizeDelays(delays);
+}
+
+Sample MeasureFiberLateness() {
+  return MeasureLateness(
+      [](absl::Duration duration) { baton::SleepFor(duration); });
+}
+
+// Runs `measure` on the main thread, telling it the number of slots, and adds
+// the time slice to its sample.
+Row::Run WithRuntime(Sample (*measure)(int slots),
+                     const Options& options = {}) {
+  return [=] {
+    const internal::Config config = internal::ResolveConfig(options).value();
+    Must(Init(options));
+    Sample sample = measure(config.slots);
+    sample["slice"] = static_cast<double>(config.slice);
+    return sample;
+  };
+}
+
+Table StartTable() {
+  Table table{.name = "start",
+              .title =
+                  "With an endless loop for each CPU: from a thread "
+                  "posting a task to its start",
+              .metrics = {kP99, kP50, kMax},
+              .samples = 3};
+  const auto on_fibers = [](int slots) {
+    return MeasureStartDelays(FiberPerTask{}, slots);
+  };
+  const int cpus = PoolSize(kThreadPerCpu);
+  table.Add("baton", WithRuntime(on_fibers));
+  table.Add("baton, kTick",
+            WithRuntime(on_fibers, {.preemption = Preemption::kTick}));
+  table.Add("pool, thread per CPU",
+            [=] { return MeasureStartDelays(PlainPool(cpus), cpus); });
+  table.Add("pool of 64", [=] {
+    return MeasureStartDelays(PlainPool(64), std::min(cpus, 64));
+  });
+  table.Add("thread per task",
+            [=] { return MeasureStartDelays(ThreadPerTask{}, cpus); });
+  return table;
+}
+
+Table TimerTable() {
+  Table table{.name = "timer",
+              .title =
+                  "With an endless loop for each CPU: how late a sleep of "
+                  "500 µs ends",
+              .metrics = {kP99, kP50, kMax},
+              .samples = 3};
+  table.Add("baton", WithRuntime([](int slots) {
+              FiberPerTask fibers;
+              const EndlessLoops endless(fibers, slots);
+              return Spawn(MeasureFiberLateness).Join();
+            }));
+  table.Add("thread per task", [] {
+    ThreadPerTask threads;
+    const EndlessLoops endless(threads, PoolSize(kThreadPerCpu));
+    return MeasureLateness(BlockFor);
+  });
+  table.rows.push_back(GoRow(
+      {"timer", std::to_string(kTimerSleepNs), std::to_string(kTimerRunNs)}));
+  return table;
+}
+
+Table ComputeTable() {
+  const Batch batch = {.tasks = 2000,
+                       .kind = Batch::kSpin,
+                       .amount = SpinsFor(absl::Milliseconds(1))};
+  Table table{.name = "compute",
+              .title = "2,000 tasks that each compute for 1 ms: one task",
+              .metrics = {kTime, kSwitches, kThreads},
+              .samples = 3};
+  table.Add("baton", InFiber([=] { return ScopeBatch(batch); }));
+  table.Add("pool, thread per CPU", PoolBatch(batch, kThreadPerCpu));
+  table.Add("pool of 64", PoolBatch(batch, 64));
+  table.Add("thread per task", ThreadPerTaskBatch(batch));
+  table.rows.push_back(GoRow(batch.GoArguments()));
+  return table;
+}
+
+}  // namespace
+
+Suite PreemptSuite(const Settings& /*settings*/) {
+  const auto in_slices = [](const char* table) {
+    return Ratio({table, "baton", "p99"}, {table, "baton", "slice"});
+  };
+  return {
+      .tables = {StartTable(), TimerTable(), ComputeTable()},
+      .targets = {AtMost(2.5, "p99 of a new fiber's wait, in slices",
+                         in_slices("start")),
+                  AtMost(2.5, "p99 of a timer's lateness, in slices",
+                         in_slices("timer")),
+                  AtMost(1.08, "1 ms tasks: baton / pool with a thread per CPU",
+                         Ratio({"compute", "baton"},
+                               {"compute", "pool, thread per CPU"})),
+                  AtMost(50, "1 ms tasks: threads",
+                         Value({"compute", "baton", "threads"}))}};
+}
+
+}  // namespace baton::bench

@@ -1,0 +1,92 @@
+#include "tools/bench/suites/rows.h"
+
+#include <sched.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "tools/bench/harness/child.h"
+#include "tools/bench/harness/measure.h"
+#include "tools/bench/peers/threads.h"
+
+namespace baton::bench {
+
+int PoolSize(int threads) {
+  return threads == kThreadPerCpu ? static_cast<int>(AllowedCpus().size())
+                                  : threads;
+}
+
+Row::Run PoolBatch(const Batch& batch, int threads) {
+  return [=] {
+    PlainPool pool(PoolSize(threads));
+    return PostBatch(pool, batch);
+  };
+}
+
+Row::Run ThreadPerTaskBatch(const Batch& batch) {
+  return [=] {
+    GrowFutexHash();
+    ThreadPerTask threads;
+    return PostBatch(threads, batch);
+  };
+}
+
+Row::Run OnCpus(int count, Row::Run run) {
+  return [count, run = std::move(run)]() -> absl::StatusOr<Sample> {
+    const std::vector<int> cpus = AllowedCpus();
+    if (std::ssize(cpus) < count) {
+      return Skip(absl::StrCat("needs ", count, " CPUs"));
+    }
+    cpu_set_t set;
+    CPU_ZERO(&set);
+    for (int i = 0; i < count; ++i) CPU_SET(cpus[i], &set);
+    if (sched_setaffinity(0, sizeof(set), &set) != 0) {
+      return absl::ErrnoToStatus(errno, "sched_setaffinity");
+    }
+    return run();
+  };
+}
+
+Row::Run BesideBusyProcesses(Row::Run run) {
+  return [run = std::move(run)]() -> absl::StatusOr<Sample> {
+    std::vector<Child> neighbours;
+    for (const int cpu : AllowedCpus()) {
+      absl::StatusOr<Child> neighbour = Child::Start([cpu]() -> int {
+        PinTo(cpu);
+        std::puts("busy");
+        std::fflush(stdout);
+        for (;;) Spin(1000);
+      });
+      if (!neighbour.ok()) return neighbour.status();
+      const auto line = neighbour->ReadLine(absl::Seconds(5));
+      if (!line.ok()) return line.status();
+      neighbours.push_back(*std::move(neighbour));
+    }
+    return run();
+  };
+}
+
+void AddWatchdogCost(Suite& suite, const char* title, const Row::Run& run) {
+  // A difference of 5% needs more samples than the others.
+  Table table{.name = "watchdog", .title = title, .samples = 15};
+  table.Add("baton", run);
+  table.Add("baton, no watchdog or sentinel", [run] {
+    setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
+    return run();
+  });
+  suite.targets.push_back(AtMost(1.05, "with / without watchdog and sentinel",
+                                 Ratio({table.name, table.rows[0].name},
+                                       {table.name, table.rows[1].name})));
+  suite.tables.push_back(std::move(table));
+}
+
+Sample SummarizeDelays(const std::vector<double>& delays) {
+  return {{"p50", Percentile(delays, 0.5)},
+          {"p99", Percentile(delays, 0.99)},
+          {"max", Percentile(delays, 1)}};
+}
+
+}  // namespace baton::bench

@@ -1,0 +1,135 @@
+#include <mutex>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "tools/bench/peers/go.h"
+#include "tools/bench/peers/threads.h"
+#include "tools/bench/suites/fibers.h"
+#include "tools/bench/suites/rows.h"
+#include "tools/bench/suites/suites.h"
+
+namespace baton::bench {
+namespace {
+
+using Team = Sample (*)(int, double, absl::FunctionRef<void(int)>);
+
+// MeasureThreadTeam, on fibers.
+Sample MeasureFiberTeam(int size, double operations,
+                        absl::FunctionRef<void(int)> body) {
+  WaitGroup starting;
+  starting.Add(size);
+  Notification gate;
+  Scope team;
+  for (int i = 0; i < size; ++i) {
+    team.Spawn([&, i] {
+      starting.Done();
+      Must(gate.Wait());
+      body(i);
+    });
+  }
+  Must(starting.Wait());
+  const Meter meter;
+  gate.Notify();
+  Must(team.Join());
+  return meter.Finish(operations);
+}
+
+// Each member locks, spins, unlocks and spins again, `rounds` times.
+struct Contention {
+  int size;
+  int rounds;
+  int spins;
+};
+
+// The lock is taken on a second thread even when there is no contention: glibc
+// leaves out the atomic instructions in a process that has only one.
+template <class Lock>
+absl::StatusOr<Sample> Contend(Team team, const Contention& work) {
+  Lock lock;
+  int64_t count = 0;
+  const int64_t total = int64_t{work.size} * work.rounds;
+  Sample sample = team(work.size, static_cast<double>(total), [&, work](int) {
+    for (int i = 0; i < work.rounds; ++i) {
+      {
+        const std::lock_guard held(lock);
+        ++count;
+        Spin(work.spins);
+      }
+      Spin(work.spins);
+    }
+  });
+  if (count != total) return absl::InternalError("the lock did not exclude");
+  return sample;
+}
+
+Table MutexTable(const char* name, const char* title, const Contention& work) {
+  Table table{name, title, {kTime, kCpu, kSwitches}};
+  table.Add("baton Mutex",
+            InFiber([=] { return Contend<Mutex>(MeasureFiberTeam, work); }));
+  table.Add("std::mutex",
+            [=] { return Contend<std::mutex>(MeasureThreadTeam, work); });
+  table.rows.push_back(
+      GoRow({"mutex", std::to_string(work.size), std::to_string(work.rounds),
+             std::to_string(work.spins)}));
+  return table;
+}
+
+Table QueueTable() {
+  constexpr int kPairs = 4;
+  constexpr int kValues = 50'000;
+  constexpr int kCapacity = 128;
+  Table table{"channel",
+              "4 producers and 4 consumers share a queue of 128: one value",
+              {kTime, kCpu, kSwitches}};
+  table.Add("baton Channel", InFiber([] {
+              Channel<int> channel(kCapacity);
+              return MeasureFiberTeam(
+                  2 * kPairs, kPairs * kValues, [&](int member) {
+                    for (int i = 0; i < kValues; ++i) {
+                      Must(member % 2 == 0 ? channel.Send(i)
+                                           : channel.Receive().status());
+                    }
+                  });
+            }));
+  table.Add("mutex and condition variables", [] {
+    BlockingQueue<int> queue(kCapacity);
+    return MeasureThreadTeam(2 * kPairs, kPairs * kValues, [&](int member) {
+      for (int i = 0; i < kValues; ++i) {
+        if (member % 2 == 0) {
+          queue.Push(i);
+        } else {
+          queue.Pop();
+        }
+      }
+    });
+  });
+  table.rows.push_back(
+      GoRow({"queue", std::to_string(kPairs), std::to_string(kValues),
+             std::to_string(kCapacity)}));
+  return table;
+}
+
+}  // namespace
+
+Suite SyncSuite(const Settings& /*settings*/) {
+  const auto against_std = [](const char* table) {
+    return Ratio({table, "baton Mutex"}, {table, "std::mutex"});
+  };
+  return {
+      .tables = {MutexTable("uncontended", "Lock and unlock a free mutex",
+                            {.size = 1, .rounds = 5'000'000, .spins = 0}),
+                 MutexTable("contended",
+                            "64 contenders, with 50 multiplications inside the "
+                            "lock and 50 outside: one turn",
+                            {.size = 64, .rounds = 10'000, .spins = 50}),
+                 QueueTable()},
+      .targets = {AtMost(1.2, "Mutex / std::mutex, uncontended",
+                         against_std("uncontended")),
+                  AtMost(1, "Mutex / std::mutex, 64 contenders",
+                         against_std("contended")),
+                  AtLeast(2, "mutex and condition variables / Channel",
+                          Ratio({"channel", "mutex and condition variables"},
+                                {"channel", "baton Channel"}))}};
+}
+
+}  // namespace baton::bench
