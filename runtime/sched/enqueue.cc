@@ -60,6 +60,7 @@ void Push(Slot* slot, Runnable* item) {
     if (slot->ring.bound()) slot->counters.Add(Counter::kRseqPushes);
     return;
   }
+  if (slot != nullptr) slot->turn.added = true;  // It may not look there.
   Slot* here = SlotOfThisCpu();
   if (here != nullptr && here->ring.bound() && TryPush(here->ring, item)) {
     (slot != nullptr ? slot->counters : runtime.shared_counters)
@@ -96,9 +97,9 @@ void Enqueue(Worker* self, Runnable* item) {
 void WakeSlot(Slot* preferred) {
   runtime.idle.Fence();
   if (runtime.idle.spinners() != 0) return;
-  if (!runtime.idle.AnyAsleep()) return WakeLurker();
+  if (!runtime.idle.AnyAsleep()) return WakeLurkers();
   const int woken = runtime.idle.Wake(SlotToWake(preferred));
-  if (woken == runtime.idle.kNone) return;
+  if (woken == runtime.idle.kNone) return WakeLurkers();
   runtime.shared_counters.Add(Counter::kSlotWakes);
   if (woken == runtime.idle.kPoller) return InterruptPoller();
 

@@ -11,6 +11,7 @@
 #include "runtime/sched/polling.h"
 #include "runtime/sched/probes.h"
 #include "runtime/sched/runtime.h"
+#include "runtime/sched/thread_pool.h"
 
 namespace baton::internal {
 namespace {
@@ -120,7 +121,7 @@ void LookAgain(Slot* preferred) {
 }
 
 // Sleeps in the poller, keeping the slot. False if there is no call for that.
-bool SleepInPoller(Slot& slot) {
+bool SleepInPoller(Slot& slot, const Worker& self) {
   PollerRole role;
   if (!role) return false;
   slot.turn.timer_added = false;
@@ -129,7 +130,8 @@ bool SleepInPoller(Slot& slot) {
   StopSpinning(slot.turn);
   Chaos();
   runtime.idle.Fence();
-  if (!AnyStealable() && !runtime.draining()) role.Block(kNever);
+  const bool needed = self.can_start_fiber() && thread_pool.has_deferred();
+  if (!needed && !AnyStealable() && !runtime.draining()) role.Block(kNever);
   runtime.idle.RemovePolling();
   slot.turn.spinning = true;
   slot.SetState(SlotState::kScheduling);
@@ -159,7 +161,7 @@ Worker* FindAnywhere(Slot& slot, Worker& self, Job* child, bool may_spin) {
   // The worker may have been given a job, and stolen, on its way through
   // `joins`; then it has a fiber to get back to.
   while ((worker = Spin(slot, self, may_spin)) == nullptr &&
-         self.job == nullptr && SleepInPoller(slot)) {
+         self.job == nullptr && SleepInPoller(slot, self)) {
     slot.turn.now = kernel::Now();
     FireAllTimers(slot.turn.now);
     if ((worker = TakeQueued(slot, self)) != nullptr) break;

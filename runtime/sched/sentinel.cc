@@ -18,8 +18,9 @@ constexpr int kMaxLooks = 64;
 // The kernel gives a SCHED_IDLE thread a turn now and then though others are
 // runnable. A holder that does not run even when we yield is asleep.
 bool HolderSleeps(const Slot& slot, uint64_t word) {
-  const pid_t tid = slot.holder.load(std::memory_order_acquire)
-                        ->tid.load(std::memory_order_relaxed);
+  const Worker* holder = slot.holder.load(std::memory_order_acquire);
+  if (holder == nullptr) return false;  // Retaken just now.
+  const pid_t tid = holder->tid.load(std::memory_order_relaxed);
   const int64_t before = kernel::ThreadCpuTime(tid);
   kernel::YieldCpu();
   return slot.word.load(std::memory_order_relaxed) == word && before >= 0 &&

@@ -3,10 +3,22 @@
 #include <mutex>
 
 #include "runtime/sched/enqueue.h"
+#include "runtime/sched/polling.h"
 #include "runtime/sched/runtime.h"
 #include "runtime/sched/spawner.h"
 
 namespace baton::internal {
+
+namespace {
+
+void AskForThread() {
+  WakeSpawner();
+  // A worker that sleeps in the poller is free, though in no cache.
+  runtime.idle.Fence();
+  InterruptPoller();
+}
+
+}  // namespace
 
 constinit ThreadPool thread_pool;
 
@@ -39,7 +51,7 @@ void ThreadPool::Defer(Job* entry) {
   entries_.Push(entry);
   const bool first = deferred_.fetch_add(1) == 0;
   lock_.unlock();
-  if (first) WakeSpawner();
+  if (first) AskForThread();
 }
 
 void ThreadPool::DeferClaimed(Job* job) {
@@ -47,7 +59,7 @@ void ThreadPool::DeferClaimed(Job* job) {
   job->next_urgent = urgent_.exchange(job, std::memory_order_relaxed);
   deferred_.fetch_add(1);
   lock_.unlock();
-  WakeSpawner();
+  AskForThread();
 }
 
 Job* ThreadPool::TakeDeferred() {

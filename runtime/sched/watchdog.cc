@@ -376,6 +376,18 @@ void WakeWatchdog(Slot& slot) {
   if (slot.watchdog_polls.load(std::memory_order_relaxed)) InterruptPoller();
 }
 
+void WakeLurkers() {
+  if (runtime.lurkers.load(std::memory_order_relaxed) == 0) return;
+  // Each looks at its own ring, and any one will do for the global queue.
+  bool global = !runtime.global.empty() || thread_pool.has_deferred();
+  for (Slot* slot : runtime.slots()) {
+    if (slot->watch.load() == Watch::kLurking &&
+        (std::exchange(global, false) || !slot->ring.empty())) {
+      RouseWatchdog(*slot);
+    }
+  }
+}
+
 void RouseWatchdog(Slot& slot) {
   slot.watch.store(Watch::kTicking, std::memory_order_relaxed);
   if (this_worker != &slot.watchdog) WakeWatchdog(slot);

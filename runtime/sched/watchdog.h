@@ -29,12 +29,7 @@ inline void NudgeWatchdog(Slot& slot) {
 }
 
 // There is new work, published before a fence, and no slot is asleep.
-inline void WakeLurker() {
-  if (runtime.lurkers.load(std::memory_order_relaxed) == 0) return;
-  for (Slot* slot : runtime.slots()) {
-    if (slot->watch.load() == Watch::kLurking) return RouseWatchdog(*slot);
-  }
-}
+void WakeLurkers();
 
 }  // namespace baton::internal
 
