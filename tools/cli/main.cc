@@ -10,6 +10,7 @@
 #include "tools/bench/suites.h"
 #include "tools/cli/command_line.h"
 #include "tools/doctor/command.h"
+#include "tools/serve/command.h"
 
 namespace baton::cli {
 namespace {
@@ -25,7 +26,7 @@ int HelpMain(CommandLine& line);
 constexpr Command kCommands[] = {
     {"bench", "measure baton beside its peers", bench::BenchMain},
 
-    // serve
+    {"serve", "run the example HTTP server", serve::ServeMain},
 
     // trace
 

@@ -1,0 +1,180 @@
+#include "tools/bench/server/load.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cmath>
+#include <string_view>
+#include <utility>
+
+#include "tools/bench/harness/measure.h"
+#include "tools/serve/job_session.h"
+
+namespace baton::bench {
+namespace {
+
+// By LoadGenerator::Kind.
+constexpr std::array<std::string_view, 4> kRequestTexts = {
+    "GET /job HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    "GET /job?cpu_us=5 HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    "GET /job?cpu_us=3000 HTTP/1.1\r\nHost: localhost\r\n\r\n",
+    "GET /job?block_us=5000 HTTP/1.1\r\nHost: localhost\r\n\r\n"};
+
+constexpr size_t kFewOutstanding = 8;
+constexpr int64_t kPatienceNs = 8'000'000'000;
+
+// Returns a socket, or -1 with errno set.
+int ConnectToLoopback(uint16_t port) {
+  const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (fd < 0) return fd;
+  const int on = 1;
+  setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  // Close with a reset: sockets in TIME_WAIT would use up the local ports.
+  const linger reset{.l_onoff = 1, .l_linger = 0};
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
+  const sockaddr_in address{.sin_family = AF_INET,
+                            .sin_port = htons(port),
+                            .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  if (connect(fd, reinterpret_cast<const sockaddr*>(&address),
+              sizeof(address)) == 0) {
+    return fd;
+  }
+  close(fd);
+  return -1;
+}
+
+}  // namespace
+
+LoadGenerator::LoadGenerator(uint16_t port, Workload workload, uint64_t seed)
+    : port_(port),
+      workload_(workload),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      random_(seed) {}
+
+LoadGenerator::~LoadGenerator() {
+  for (const Connection& connection : connections_) close(connection.fd);
+  close(epoll_);
+}
+
+void LoadGenerator::Connect(int count) {
+  constexpr size_t kBatch = 64;  // Within any listener's backlog.
+  for (int i = 0; i < count && status_.ok(); ++i) {
+    const int fd = ConnectToLoopback(port_);
+    if (fd < 0) {
+      status_ = absl::ErrnoToStatus(errno, "connect");
+      return;
+    }
+    Connection& connection = connections_.emplace_back(Connection{.fd = fd});
+    epoll_event event{.events = EPOLLIN | EPOLLET,
+                      .data = {.ptr = &connection}};
+    epoll_ctl(epoll_, EPOLL_CTL_ADD, fd, &event);
+    Send(connection, {.planned_ns = NowNs()});
+    if (Outstanding() == kBatch) Finish();
+  }
+  Finish();
+  TakeTally();
+}
+
+LoadGenerator::Request LoadGenerator::Plan(int64_t when_ns) {
+  if (workload_ == Workload::kTrivial) return {when_ns, kNothing};
+  if (deck_.empty()) {
+    constexpr int kOnePercent = 10;
+    deck_.assign(size_t{98} * kOnePercent, kShort);
+    deck_.insert(deck_.end(), kOnePercent, kBurn);
+    deck_.insert(deck_.end(), kOnePercent, kBlock);
+    std::shuffle(deck_.begin(), deck_.end(), random_);
+  }
+  const Kind kind = deck_.back();
+  deck_.pop_back();
+  return {when_ns, kind};
+}
+
+void LoadGenerator::Send(Connection& connection, Request request) {
+  connection.request = request;
+  connection.received = 0;
+  const std::string_view text = kRequestTexts[request.kind];
+  if (send(connection.fd, text.data(), text.size(), MSG_NOSIGNAL) < 0) {
+    status_.Update(absl::ErrnoToStatus(errno, "send"));
+  }
+}
+
+void LoadGenerator::Receive(Connection& connection) {
+  std::array<char, 256> buffer;
+  const ssize_t size =
+      recv(connection.fd, buffer.data(), buffer.size(), MSG_DONTWAIT);
+  if (size < 0 && errno == EAGAIN) return;
+  if (size <= 0 ||
+      !serve::kJobDone.substr(connection.received)
+           .starts_with({buffer.data(), static_cast<size_t>(size)})) {
+    status_.Update(absl::InternalError(
+        size <= 0 ? "the server closed a connection" : "a wrong response"));
+    return;
+  }
+  connection.received += static_cast<size_t>(size);
+  if (connection.received < serve::kJobDone.size()) return;
+  (connection.request.kind >= kBurn ? tally_.long_ns : tally_.short_ns)
+      .push_back(static_cast<double>(NowNs() - connection.request.planned_ns));
+  free_.push_back(&connection);
+}
+
+void LoadGenerator::Step() {
+  for (; !backlog_.empty() && !free_.empty(); backlog_.pop_front()) {
+    Send(*free_.front(), backlog_.front());
+    free_.pop_front();
+  }
+  // Few at a time, so that a burst of responses does not hold up the plan.
+  std::array<epoll_event, 16> events;
+  const int count = epoll_wait(epoll_, events.data(), events.size(), 0);
+  for (int i = 0; i < count; ++i) {
+    Receive(*static_cast<Connection*>(events[i].data.ptr));
+  }
+}
+
+absl::Duration LoadGenerator::Offer(double per_second, absl::Duration duration,
+                                    Excess excess) {
+  std::exponential_distribution<double> gap_ns(per_second / 1e9);
+  const int64_t start = NowNs();
+  const int64_t end = start + absl::ToInt64Nanoseconds(duration);
+  int64_t calm = end;
+  for (int64_t next = start; next < end && status_.ok(); Step()) {
+    const int64_t now = NowNs();
+    if (Outstanding() <= kFewOutstanding) calm = std::min(calm, now);
+    for (; next <= now && next < end; next += std::llround(gap_ns(random_))) {
+      const Request request = Plan(next);
+      if (excess == Excess::kShed && backlog_.size() >= free_.size()) {
+        ++tally_.shed;
+      } else {
+        backlog_.push_back(request);
+      }
+    }
+  }
+  return absl::Nanoseconds(calm - start);
+}
+
+void LoadGenerator::Saturate(int connections, absl::Duration duration) {
+  const size_t wanted = std::min<size_t>(connections, connections_.size());
+  const int64_t end = NowNs() + absl::ToInt64Nanoseconds(duration);
+  for (int64_t now = 0; (now = NowNs()) < end && status_.ok(); Step()) {
+    // The connections that were freed last, so that the others stay idle.
+    for (; Outstanding() < wanted; free_.pop_back()) {
+      Send(*free_.back(), Plan(now));
+    }
+  }
+}
+
+void LoadGenerator::Finish() {
+  const int64_t end = NowNs() + kPatienceNs;
+  for (; Outstanding() > 0 && status_.ok(); Step()) {
+    if (NowNs() > end) status_ = absl::InternalError("no response came");
+  }
+}
+
+Tally LoadGenerator::TakeTally() { return std::exchange(tally_, {}); }
+
+}  // namespace baton::bench
