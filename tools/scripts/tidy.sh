@@ -13,9 +13,10 @@ readonly checkout=$PWD
 declare -A flags_of
 
 # Prints a line for each compilation: the source, then its preprocessor flags.
+# A source that is compiled in several ways comes first with its plainest flags.
 list_compilations() {
-  run_bazel aquery --output=jsonproto --noshow_progress 'mnemonic(CppCompile, //...)' |
-    jq -r '.actions[].arguments | join(" ")
+  run_bazel aquery --output=jsonproto --noshow_progress "mnemonic(CppCompile, set(${targets[*]}))" |
+    jq -r '.actions | map(.arguments) | sort_by(length)[] | join(" ")
       | gsub(" (?<flag>-iquote|-isystem|-include) "; " \(.flag)") | split(" ")
       | [.[index("-c") + 1]] + map(select(test("^-(D[^_]|I|iquote|isystem|include|Wno-)")))
       | join(" ")'
@@ -64,6 +65,9 @@ tidy_batch() {
   return "$status"
 }
 
+# Named one by one, since //... leaves out manual targets.
+run_bazel query --noshow_progress 'kind("^cc_(binary|library|test) ", //...)' >"$scratch/targets"
+mapfile -t targets <"$scratch/targets"
 list_compilations >"$scratch/compilations"
 while read -r source flags; do
   : "${flags_of[$source]:=-std=c++20 $flags}"
@@ -73,7 +77,8 @@ declare -A batches
 for source in "$@"; do
   case $source in
     *.bpf.c)
-      flags_of[$source]="--target=bpf -I. -I/usr/include/$(g++ -print-multiarch) -Wno-unused-parameter"
+      flags_of[$source]="--target=bpf -D__TARGET_ARCH_x86 -O2 -I. -Wno-unused-parameter"
+      flags_of[$source]+=" -idirafter/usr/include/$(g++ -print-multiarch)"
       batches[$source]=$source
       ;;
     *.c | *.cc)
@@ -85,7 +90,7 @@ done
 
 # Generates headers, and lays out the directory that the flags refer to.
 run_bazel build --noshow_progress --show_result=0 \
-  --output_groups=compilation_prerequisites_INTERNAL_ //...
+  --output_groups=compilation_prerequisites_INTERNAL_ "${targets[@]}"
 cd "$(run_bazel info execution_root)"
 
 for batch in "${batches[@]}"; do
