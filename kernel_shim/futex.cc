@@ -34,12 +34,12 @@ int GrowFutexHash(int buckets) {
 namespace internal {
 
 void Lock::LockContended() {
-  // About what it costs to sleep and be woken.
-  constexpr int kSpins = 100;
-  for (int i = 0; i < kSpins; ++i) {
-    kernel::CpuRelax();
+  // In all, about what it costs to sleep and be woken. The pauses grow so that a
+  // busy holder keeps the cache line for several sections in a row.
+  constexpr int kLongestPause = 256;
+  for (int pauses = 8; pauses <= kLongestPause; pauses += pauses / 2) {
+    for (int i = 0; i < pauses; ++i) kernel::CpuRelax();
     uint32_t state = word_.load(std::memory_order_relaxed);
-    if (state == kSleepers) break;
     if (state == kFree &&
         word_.compare_exchange_weak(state, kHeld, std::memory_order_acquire,
                                     std::memory_order_relaxed)) {

@@ -97,6 +97,7 @@ void* AllocateBlock() {
   } else {
     block = cache.spare != nullptr ? cache.spare : Withdraw();
     if (block != nullptr) cache.spare = block->next;
+    PrefetchBlock(cache.spare);
   }
   AddHolds(-1);
   if (block == nullptr) return ::operator new(kBlockSize);

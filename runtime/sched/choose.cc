@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/sched/block_pool.h"
 #include "runtime/sched/enqueue.h"
 #include "runtime/sched/runtime.h"
 #include "runtime/sched/thread_pool.h"
@@ -204,6 +205,7 @@ Worker* TakeQueued(Slot& slot, Worker& self) {
       if (item == nullptr) break;
       Refill(slot);
     }
+    PrefetchBlock(slot.ring.Peek());
     worker = Resolve(slot, self, item);
   }
   return worker;

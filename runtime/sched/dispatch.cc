@@ -1,5 +1,7 @@
 #include "runtime/sched/dispatch.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <mutex>
 #include <utility>
@@ -29,6 +31,12 @@ constexpr int kMaxDoublings = 4;
 constexpr size_t kStackMargin = 4096;
 
 constinit const std::atomic<bool> never_raised{false};
+
+uint64_t CountSleeps() {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_nvcsw;
+}
 
 // Takes up a grant, if the permit came with one.
 bool TakeGrant(Worker& self) {
@@ -89,6 +97,7 @@ BATON_THREAD_LOCAL PreemptionState preemption_state = {{0}, &never_raised};
 void EnterWorker(Worker& self) {
   AddHolds(1);
   AdoptBlockCache();
+  self.sleeps.store(0, std::memory_order_relaxed);
   this_worker = &self;
   preemption_state.attention = &self.attention;
   self.Show(FiberState::kNone, kernel::Now());
@@ -143,6 +152,12 @@ void BeginRun(Worker& self, bool handed) {
   self.attention.store(false, std::memory_order_relaxed);
 
   const bool spare_time = turn.on_spare_time;
+  // It saves the watchdog one of two looks before it may signal this thread.
+  self.has_slept = self.has_slept || handed;
+  if (self.has_slept && slot.sleeps_wanted.load(std::memory_order_relaxed)) {
+    self.has_slept = false;
+    self.sleeps.store(CountSleeps(), std::memory_order_relaxed);
+  }
   const int64_t slice = SliceOf(slot);
   slot.holder.store(&self, std::memory_order_release);
   slot.run_start.store(now, std::memory_order_relaxed);
@@ -157,7 +172,14 @@ void BeginRun(Worker& self, bool handed) {
   // go to sleep on a run that does not wake it.
   slot.word.exchange(self.word);
   Chaos();
-  if (spare_time || slot.watch.load() != Watch::kTicking) RouseWatchdog(slot);
+  if (spare_time) {
+    RouseWatchdog(slot);
+    // The kernel lets a thread that wakes preempt us only if it has not had
+    // more than its share of late. This squares the watchdog's account.
+    kernel::YieldCpu();
+  } else if (slot.watch.load() != Watch::kTicking) {
+    RouseWatchdog(slot);
+  }
   ArmSentinel(slot);
   BATON_PROBE(resume, self.fiber_id.load(std::memory_order_relaxed), slot.index,
               handed ? 1 : 0);

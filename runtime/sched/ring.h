@@ -74,6 +74,14 @@ class Ring {
   // kHalf, and returns how many that is. It serves both to steal and to spill.
   uint32_t TakeHalf(T** out) { return Take(out, kHalf); }
 
+  // Any thread. What Pop would probably return; good only as a hint.
+  const void* Peek() const {
+    return empty()
+               ? nullptr
+               : items_[head_.load(std::memory_order_relaxed) % kCapacity].load(
+                     std::memory_order_relaxed);
+  }
+
   // Any thread. May overstate while the ring changes.
   uint32_t size() const {
     const uint32_t head = head_.load(std::memory_order_acquire);

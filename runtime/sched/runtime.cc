@@ -138,6 +138,7 @@ absl::Status Start(const Options& options) {
   }();
   *config = *std::move(resolved);
   runtime.config = config;
+  runtime.may_spin.store(config->may_spin, std::memory_order_relaxed);
   if (config->preemption != Preemption::kCooperative) {
     kernel::InstallPreemptHandler(&OnPreemptSignal);
   }

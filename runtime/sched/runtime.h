@@ -47,6 +47,7 @@ struct Runtime {
 
   std::atomic<Phase> phase{Phase::kStopped};
   const Config* config = nullptr;     // Fixed from Init to Shutdown.
+  std::atomic<bool> may_spin{false};  // For threads that may not read that.
   std::atomic<int> slot_count{0};     // In use; zero when stopped.
   std::atomic<int> slots_created{0};  // Entries of `all_slots` that are set.
   std::atomic<Worker*> workers{nullptr};  // All but watchdogs; only grows.

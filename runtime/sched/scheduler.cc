@@ -2,11 +2,13 @@
 
 #include "runtime/sched/scheduler.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <optional>
 
 #include "baton/preempt.h"
 #include "kernel_shim/clock.h"
+#include "kernel_shim/futex.h"
 #include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 #include "runtime/sched/enqueue.h"
@@ -145,7 +147,7 @@ void Submit(Job* job) {
   AttendIfAsked();
 }
 
-void EndFiber() {
+bool EndFiber() {
   const Visit visit;
   Worker& self = *visit.self();
   visit.counters().Add(Counter::kFinished);
@@ -153,6 +155,7 @@ void EndFiber() {
   self.fiber_id.store(0, std::memory_order_relaxed);
   self.job = nullptr;
   self.brief = true;  // The slot is about to be free for its joiner.
+  return self.slot != nullptr && self.preemptions == 0;
 }
 
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
@@ -193,6 +196,17 @@ void Unpark(Worker& worker) {
   worker.state.store(FiberState::kRunnable, std::memory_order_relaxed);
   worker.queued_at = SampleTime();
   Enqueue(visit.self(), &worker);
+}
+
+void SpinFor(const kernel::Permit& permit, int64_t until) {
+  static BATON_THREAD_LOCAL SpinBudget budget;
+  if (!runtime.may_spin.load(std::memory_order_relaxed) || permit.Pending() ||
+      !budget.ShouldSpin()) {
+    return;
+  }
+  until = std::min(until, kernel::Now() + kSpinTime);
+  while (!permit.Pending() && kernel::Now() < until) kernel::CpuRelax();
+  budget.Record(permit.Pending());
 }
 
 void StartTimer(Timer* timer) {

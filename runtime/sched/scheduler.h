@@ -34,8 +34,9 @@ namespace baton::internal {
 void Submit(Job* job);
 
 // Counts the calling fiber as finished. Preemption stays held off until the
-// job's `run` returns.
-void EndFiber();
+// job's `run` returns. Returns whether the thread should go on to a sibling: not
+// if it lost its slot on the way, since another thread then did.
+bool EndFiber();
 
 // The caller's worker if it is a fiber outside any BlockingRegion, else null.
 // Only those may Park.
@@ -49,6 +50,10 @@ inline Worker* ParkableWorker() {
 // any, is a claimed job to run next. The caller holds off preemption.
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child);
 void Unpark(Worker& worker);
+
+// For a thread that cannot park, before it waits for `permit`: spins for a
+// moment, if that has lately saved it from sleeping.
+void SpinFor(const kernel::Permit& permit, int64_t until);
 
 // Starts a timer that no fiber parks on. Fibers only.
 void StartTimer(Timer* timer);

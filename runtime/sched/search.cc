@@ -16,13 +16,10 @@
 namespace baton::internal {
 namespace {
 
-// About twice what it costs to put a slot to sleep and wake it.
-constexpr int64_t kSpinTime = 25'000;
 // Moving a started fiber takes longer than its own slot usually needs to get to
 // it, so a thief leaves those, and run-next, alone for this long.
 constexpr int64_t kPatience = 5'000;
 constexpr int kPausesPerPass = 24;
-constexpr int kMaxSpinFailures = 5;
 
 [[gnu::noinline]] Worker* StealHalf(Slot& slot, Worker& self, Slot& victim) {
   std::array<Runnable*, RunRing::kHalf> items;
@@ -63,15 +60,9 @@ Worker* Steal(Slot& slot, Worker& self, bool impatient) {
   return nullptr;
 }
 
-// Spinning that keeps failing only burns the CPU, or keeps the thread that
-// would make work off it, so it backs off exponentially.
 bool ShouldSpin(Turn& turn) {
-  if (!runtime.config->may_spin) return false;
-  if (turn.spin_skips > 0) {
-    --turn.spin_skips;
-    return false;
-  }
-  return runtime.idle.spinners() <= std::max(runtime.config->slots / 2, 1);
+  return runtime.config->may_spin && turn.spin_budget.ShouldSpin() &&
+         runtime.idle.spinners() <= std::max(runtime.config->slots / 2, 1);
 }
 
 Worker* Spin(Slot& slot, Worker& self, bool may_spin) {
@@ -96,12 +87,7 @@ Worker* Spin(Slot& slot, Worker& self, bool may_spin) {
     turn.now = kernel::Now();
   }
   if (passes == 0) return worker;
-  if (spin && worker != nullptr) {
-    turn.spin_failures = 0;
-  } else if (spin) {
-    turn.spin_skips = (1 << turn.spin_failures) - 1;
-    turn.spin_failures = std::min(turn.spin_failures + 1, kMaxSpinFailures);
-  }
+  if (spin) turn.spin_budget.Record(turn.now - start < kSpinTime);
   slot.counters.Add(Counter::kSpinNanos, turn.now - start);
   BATON_PROBE(spin, slot.index, turn.now - start, worker != nullptr ? 1 : 0);
   return worker;
@@ -163,6 +149,7 @@ Worker* FindAnywhere(Slot& slot, Worker& self, Job* child, bool may_spin) {
   while ((worker = Spin(slot, self, may_spin)) == nullptr &&
          self.job == nullptr && SleepInPoller(slot, self)) {
     slot.turn.now = kernel::Now();
+    self.has_slept = true;
     FireAllTimers(slot.turn.now);
     if ((worker = TakeQueued(slot, self)) != nullptr) break;
   }

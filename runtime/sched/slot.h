@@ -20,6 +20,7 @@
 #include "kernel_shim/thread.h"
 #include "runtime/sched/counters.h"
 #include "runtime/sched/ring.h"
+#include "runtime/sched/spin_budget.h"
 #include "runtime/sched/timer_heap.h"
 #include "runtime/sched/worker.h"
 
@@ -90,8 +91,7 @@ struct Turn {
   int stretch = 0;  // Time slices are 2^stretch times the configured one.
   uint32_t count = 0;
   uint32_t rotations = 0;
-  int spin_failures = 0;  // In a row.
-  int spin_skips = 0;     // Searches to come that will not spin.
+  SpinBudget spin_budget;
   bool spinning = false;  // Counted in IdleSet::spinners.
   bool added = false;     // Work was queued, and no slot told of it yet.
   bool timer_added = false;
@@ -129,6 +129,7 @@ struct Slot {
   std::atomic<int64_t> rotate_after{0};    // and preempted fibers after this.
   std::atomic<uint64_t> preempt_epoch{0};  // The run that should give way.
   std::atomic<Watch> watch{Watch::kAsleep};
+  std::atomic<bool> sleeps_wanted{false};  // Keep Worker::sleeps up to date.
   std::atomic<bool> sentinel_wanted{false};
   std::atomic<bool> sentinel_asleep{true};
 

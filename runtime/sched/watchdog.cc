@@ -1,6 +1,7 @@
 #include "runtime/sched/watchdog.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 
@@ -26,12 +27,14 @@ constexpr int64_t kLongestPeriod = 800'000;
 constexpr int64_t kLongestLurk = 10'000'000;
 // Looks at an idle slot before it sleeps, to spare a busy one from waking it.
 constexpr int kLinger = 3;
-// Between raising the flag and sending a signal.
-constexpr int64_t kGrace = 15'000;
+constexpr int64_t kGrace = 20'000;      // The least time between two looks.
+constexpr uint64_t kSpawningRun = 100;  // Spawns between two looks.
 constexpr int kUnansweredLimit = 2;
 constexpr int64_t kLongestTick = 12'000'000;  // Of a kernel with HZ=100.
 constexpr int64_t kSentinelStay = 1'000'000'000;
-constexpr int kLargestBatch = 64;
+constexpr int kLargestBatch = 32;
+// Retakes in a row after which even the sentinel is too slow a way to go on.
+constexpr int kSentinelRun = 16;
 
 class Watchdog {
  public:
@@ -72,6 +75,11 @@ class Watchdog {
     if (now_ - last_block_ > kSentinelStay) {
       slot_.sentinel_wanted.store(false, std::memory_order_relaxed);
     }
+    if (now_ - last_signal_ > kCalm) {
+      slot_.sleeps_wanted.store(false, std::memory_order_relaxed);
+    }
+    const uint64_t spawned = slot_.counters.Get(Counter::kSpawned) - spawned_;
+    spawned_ += spawned;
     const uint64_t word = slot_.word.load(std::memory_order_acquire);
     if (EpochOf(word) != epoch_) NewRun(EpochOf(word));
     if (StateOf(word) == SlotState::kIdle) return Linger(word);
@@ -89,25 +97,40 @@ class Watchdog {
     if (slot_.suspect.exchange(0, std::memory_order_relaxed) == word) {
       return Retake(word, *holder, true, true);
     }
-    if (now_ < std::min(safe_until, start + ShortestPeriod())) {
-      return Tick(std::max(start + Period(), now_ + kGrace));
-    }
+    if (now_ - last_block_ > kGrace * 4) UnpinLoose();
+    // A slice of the program's own choosing may be too long to wait out before
+    // checking for a block.
+    const bool long_slice = runtime.config->slice > kLongestPeriod;
+    const int64_t due = long_slice ? start + kLongestPeriod : safe_until;
+    if (now_ < due) return Tick(std::max({due, start + Period(), Soonest()}));
 
-    last_trouble_ = now_;
     const bool wanted = SlotWanted(safe_until);
     if (wanted) {
       slot_.preempt_epoch.store(epoch_, std::memory_order_relaxed);
       holder->attention.store(true, std::memory_order_release);
     }
-    if (!running) return Tick(now_ + ShortestPeriod());
+    // A fiber that is busy spawning overruns, but mostly keeps its own children
+    // waiting, and stops at the flag.
+    if (spawned < kSpawningRun) last_trouble_ = now_;
+    if (!running) return Tick(now_ + Period());
+    if (!wanted && now_ >= safe_until && now_ - start < ShortestPeriod()) {
+      return Lurk(word);  // On spare time, and only just begun.
+    }
     const Verdict verdict = Observe(*holder, wanted);
     if (verdict == Verdict::kBlocked) return Retake(word, *holder, true, false);
-    batch_ = 0;
+    in_a_row_ = 0;
     if (wanted) return Preempt(word, *holder, verdict);
     if (now_ < safe_until) {
       return Tick(std::min(safe_until, now_ + kLongestPeriod));
     }
     Lurk(word);
+  }
+
+  // Until the holder has run for as long as this look took, the kernel would
+  // not let us preempt it, and we would wait for its next tick.
+  int64_t Soonest() const {
+    const int64_t now = kernel::Now();
+    return now + kGrace + std::min(now - now_, ShortestPeriod());
   }
 
   void NewRun(uint64_t epoch) {
@@ -133,6 +156,7 @@ class Watchdog {
   }
 
   void Linger(uint64_t word) {
+    if (idle_looks_ != 0) UnpinLoose();
     if (++idle_looks_ <= kLinger) return Tick(now_ + Period());
     probe_.Close();
     slot_.watch.store(Watch::kAsleep);  // Pairs with BeginRun.
@@ -191,7 +215,8 @@ class Watchdog {
     if (const auto sample = probe_.Read(tid)) {
       seen_.sleeps = sample->voluntary_switches;
       if (!sample->runnable) return Verdict::kBlocked;
-      return !first && ran > 0 && seen_.sleeps == before.sleeps
+      return seen_.sleeps == holder.sleeps.load(std::memory_order_relaxed) ||
+                     (!first && ran > 0 && seen_.sleeps == before.sleeps)
                  ? Verdict::kComputing
                  : Verdict::kUnsure;
     }
@@ -208,8 +233,8 @@ class Watchdog {
     if (mode == Preemption::kCooperative) return Tick(now_ + kLongestPeriod);
     if (verdict == Verdict::kUnsure) {
       retries_ = std::min(retries_ + 1, 8);
-      const int64_t grace = std::min(kGrace << (retries_ - 1), kLongestPeriod);
-      return Tick(kernel::Now() + grace);
+      return Tick(Soonest() + std::min(kGrace << retries_, kLongestPeriod) -
+                  2 * kGrace);
     }
     const bool by_tick = mode == Preemption::kTick;
     if (holder.answered.exchange(false, std::memory_order_relaxed)) {
@@ -229,6 +254,8 @@ class Watchdog {
       kernel::SendPreemptSignal(tid);
     }
     ++signals_;
+    last_signal_ = now_;
+    slot_.sleeps_wanted.store(true, std::memory_order_relaxed);
     signalled_at_ = seen_.cpu_time;
     runtime.shared_counters.Add(Counter::kSignals);
     self_.permit.Wait(kernel::Now() + ShortestPeriod());
@@ -241,7 +268,7 @@ class Watchdog {
       until =
           std::min(until, slot_.rotate_after.load(std::memory_order_relaxed));
     }
-    if (!seen_.sleeps.has_value())
+    if (seen_.time != 0 && !seen_.sleeps.has_value())
       until = std::min(until, now_ + kLongestPeriod);
     runtime.lurkers.fetch_add(1);
     slot_.watch.store(Watch::kLurking);
@@ -249,7 +276,7 @@ class Watchdog {
     if (NewWorkWaits()) {
       Tick(now_ + ShortestPeriod() / 2);
     } else if (EpochOf(slot_.word.load()) == EpochOf(word)) {
-      until = std::max(std::min(until, slot_.timers.earliest()), now_ + kGrace);
+      until = std::max(std::min(until, slot_.timers.earliest()), Soonest());
       if (!LurkInPoller(until)) Tick(until);
     }
     slot_.watch.store(Watch::kTicking);
@@ -301,18 +328,34 @@ class Watchdog {
     if (!slot_.preempted.empty()) {
       slot_.turn.owed = std::max(slot_.turn.owed, SliceOf(slot_));
     }
-    const bool in_a_row = EpochOf(word) <= retaken_epoch_ + 3;
-    retaken_epoch_ = EpochOf(word);
-    batch_ = blocked && !by_sentinel && in_a_row
-                 ? std::min(2 * batch_ + 1, kLargestBatch)
-                 : 0;
-    StartLoose(batch_);
-    Unpin(holder);
+    const uint64_t runs =
+        EpochOf(word) - std::exchange(retaken_epoch_, EpochOf(word)) - 1;
+    in_a_row_ = blocked && runs <= (by_sentinel ? 1 : 2)
+                    ? std::min(in_a_row_ + 1, 2 * kSentinelRun)
+                    : 0;
+    const int doublings = in_a_row_ - (by_sentinel ? kSentinelRun : 0);
+    if (doublings > 0) {
+      StartLoose(static_cast<int>(
+          std::min<int64_t>(int64_t{1} << (doublings - 1), kLargestBatch)));
+    }
+    if (loose_count_ == loose_.size()) UnpinLoose();
+    loose_[loose_count_++] = &holder;
     Hold(slot_);
   }
 
-  // One fiber after another blocks, and no sentinel says so. At one a period
-  // they would crawl, so some start without a slot, as in a pool.
+  // Put off until a later look, so that the next fiber need not wait for it.
+  void UnpinLoose() {
+    while (loose_count_ > 0) {
+      Worker& worker = *loose_[--loose_count_];
+      if (worker.state.load(std::memory_order_relaxed) ==
+          FiberState::kRetaken) {
+        Unpin(worker);
+      }
+    }
+  }
+
+  // One fiber after another blocks. A retake for each would be slower than a
+  // pool, above all while the sentinel starves, so some start without a slot.
   void StartLoose(int count) {
     ReserveSpares(count);
     for (; count > 0 && thread_pool.idle() > 1; --count) {
@@ -333,8 +376,12 @@ class Watchdog {
   int64_t now_ = 0;
   int64_t last_trouble_ = 0;
   int64_t last_block_ = 0;
+  int64_t last_signal_ = 0;
+  uint64_t spawned_ = 0;
+  std::array<Worker*, 8> loose_{};  // Retaken, and still pinned.
+  size_t loose_count_ = 0;
   uint64_t retaken_epoch_ = 0;
-  int batch_ = 0;
+  int in_a_row_ = 0;  // Retakes from blocked holders.
 
   // Of the run being watched.
   uint64_t epoch_ = 0;

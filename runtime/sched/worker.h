@@ -65,11 +65,13 @@ struct alignas(64) Worker : Runnable {
   uint64_t word = 0;          // The slot's word while this fiber runs.
   bool scheduling = false;    // Looking for work, with `slot` its own.
   bool brief = false;         // The fiber's last run was very short.
+  bool has_slept = true;      // Since `sleeps` was brought up to date.
   int blocking_regions = 0;
   int preemptions = 0;  // Since the fiber last waited.
 
   // Written by the thread, read by anyone.
   std::atomic<pid_t> tid{0};
+  std::atomic<uint64_t> sleeps{0};  // Voluntary switches, as of some past time.
   std::atomic<uint64_t> fiber_id{0};
   std::atomic<FiberState> state{FiberState::kNone};
   std::atomic<WaitReason> reason{WaitReason::kNone};

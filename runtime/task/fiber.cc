@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "runtime/sched/block_pool.h"
 #include "runtime/sched/scheduler.h"
 #include "runtime/task/task.h"
 #include "runtime/wait/waiter.h"
@@ -41,6 +42,7 @@ void* JoinFiber(Task* task) {
   if (task->joined.exchange(true, std::memory_order_relaxed)) {
     Fatal("Join on a Fiber that another thread is already joining");
   }
+  PrefetchBlock(task);
   AwaitEnd(task);
   if (task->exception != nullptr) std::rethrow_exception(task->exception);
   return task->storage;

@@ -82,7 +82,10 @@ Job* FinishAndUnlock(Task* task, bool claim) {
     if (claim || task->is_member) {
       const std::lock_guard guard(parent->lock);
       if (task->is_member) CountDown(parent, wake);
-      if (claim) sibling = ClaimChild(parent);
+      if (claim) {
+        sibling = ClaimChild(parent);
+        PrefetchBlock(parent->unclaimed);
+      }
     }
   }
   CountDown(task, wake);
@@ -104,8 +107,7 @@ Job* RunTask(Job* job) {
     AddHolds(1);
     task->lock.lock();
   }
-  EndFiber();
-  return FinishAndUnlock(task, true);
+  return FinishAndUnlock(task, EndFiber());
 }
 
 }  // namespace

@@ -48,6 +48,7 @@ class Waiter : private Timer {
       Park(*worker_, reason, when != kNever ? this : nullptr, child);
       Stop();
     } else {
+      if (reason != WaitReason::kSleep) SpinFor(permit_, when);
       while (!permit_.Wait(when)) when = TimeOut();
     }
     return winner_.load(std::memory_order_relaxed);
