@@ -1,0 +1,51 @@
+#include "tests/stress/resources.h"
+
+#include <dirent.h>
+#include <malloc.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <iterator>
+
+#include "tests/stress/check.h"
+
+namespace baton::stress {
+namespace {
+
+std::vector<int> ListNumbers(const char* path) {
+  DIR* directory = opendir(path);
+  STRESS_CHECK(directory != nullptr);
+  std::vector<int> numbers;
+  while (const dirent* entry = readdir(directory)) {
+    if (entry->d_name[0] != '.') numbers.push_back(std::atoi(entry->d_name));
+  }
+  closedir(directory);
+  return numbers;
+}
+
+}  // namespace
+
+std::vector<pid_t> ListThreads() { return ListNumbers("/proc/self/task"); }
+
+Resources MeasureResources() {
+  Resources now;
+  now.fds = static_cast<int>(ListNumbers("/proc/self/fd").size()) - 1;
+  now.threads = static_cast<int>(ListThreads().size());
+
+  const struct mallinfo2 heap = mallinfo2();
+  now.heap_kib = static_cast<int64_t>((heap.uordblks + heap.hblkhd) / 1024);
+
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  now.resident_kib = resident_pages * getpagesize() / 1024;
+
+  std::ifstream maps("/proc/self/maps");
+  now.mappings = static_cast<int>(
+      std::count(std::istreambuf_iterator<char>(maps), {}, '\n'));
+  return now;
+}
+
+}  // namespace baton::stress
