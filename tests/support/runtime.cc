@@ -18,12 +18,15 @@ absl::Duration ThreadCpuTime() {
 
 }  // namespace
 
+absl::Status ChooseUser() {
+  return std::getenv("BATON_TEST_UNPRIVILEGED") != nullptr ? DropPrivileges()
+                                                           : absl::OkStatus();
+}
+
 std::string Isolated(absl::FunctionRef<void()> body, absl::Duration timeout) {
   return InChild(
       [&] {
-        if (std::getenv("BATON_TEST_UNPRIVILEGED") != nullptr) {
-          SKIP_UNLESS_OK(DropPrivileges());
-        }
+        SKIP_UNLESS_OK(ChooseUser());
         body();
         if (!testing::Test::HasFatalFailure()) {
           EXPECT_EQ(Shutdown(), absl::OkStatus());

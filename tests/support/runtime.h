@@ -26,6 +26,9 @@
 
 namespace baton::test {
 
+// Drops privileges if BATON_TEST_UNPRIVILEGED is set.
+absl::Status ChooseUser();
+
 // What ISOLATED_TEST does. Returns the child's output.
 std::string Isolated(absl::FunctionRef<void()> body,
                      absl::Duration timeout = kHangTimeout);

@@ -18,12 +18,13 @@ def _every_scheduler():
 # 1, 2 and 16 slots, pinned and not, with rseq and without.
 EVERY_SCHEDULER = _every_scheduler()
 
-def test_ways(test, ways, tags = []):
+def test_ways(test, ways, size = "small", tags = []):
     """Declares TEST_WAY for each way.
 
     Args:
       test: the name of a baton_test in this package.
       ways: for each way's name, its environment variables.
+      size: of each new test.
       tags: for the new tests.
     """
     for way, env in ways.items():
@@ -31,6 +32,6 @@ def test_ways(test, ways, tags = []):
             name = test + "_" + way,
             srcs = [test],
             env = env,
-            size = "small",
+            size = size,
             tags = ["no-sandbox"] + tags,  # The sandbox has only one user.
         )
