@@ -26,9 +26,6 @@ int CondVar::AwaitSignal(Mutex& mutex,
   const auto release = [](const internal::Operation& operation,
                           internal::WakeList& wake) {
     Mutex& held = *static_cast<Mutex*>(operation.value);
-    // Wait starts over if Detach moves the deadline, and may have missed a
-    // signal.
-    if (!held.HeldByCaller()) return true;
     if (!held.ReleaseQuietly()) held.ReleaseAndClaim(wake);
     return false;
   };

@@ -31,8 +31,8 @@ class BATON_API CondVar {
   CondVar& operator=(const CondVar&) = delete;
 
   // Unlocks `mutex` and waits for a signal, in one step, then locks it again.
-  // After OK, check the state again: others may have had the mutex since, and
-  // very rarely there was no signal. Aborts unless the caller holds `mutex`.
+  // OK means a signal, but others may have had the mutex since: check the state
+  // again. Aborts unless the caller holds `mutex`.
   //
   // Cancel-safety: on Cancelled or DeadlineExceeded the caller holds `mutex`
   // too, and has used up no signal.
