@@ -27,7 +27,7 @@ namespace {
 
 // Owned through a pthread key, whose destructor runs after those of the user's
 // thread_local objects: they may still wait.
-thread_local Thread* self = nullptr;
+BATON_THREAD_LOCAL Thread* self = nullptr;
 
 pthread_key_t CreateSelfKey() {
   pthread_key_t key;

@@ -19,7 +19,7 @@ constexpr int kScanLimit = 64;
 
 // Each preempted fiber keeps a thread. Up to this many on a slot is normal;
 // more means that the work is long, and is better finished than sliced.
-constexpr int kCrowd = 4;
+constexpr int kCrowd = 10;
 constexpr int kMaxStretch = 4;
 constexpr int64_t kSlicesToRelax = 250;
 

@@ -24,9 +24,9 @@ namespace {
 // A run shorter than this is over before an idle slot could have been woken and
 // a fiber moved there.
 constexpr int64_t kBriefRun = 20'000;
-// A fiber that is preempted again and again runs up to 2^this slices at a time
-// against others of its kind.
-constexpr int kMaxDoublings = 4;
+// Preempted fibers take turns with one another: the first of this many slices,
+// and later ones of the square of it.
+constexpr int64_t kTurnSlices = 4;
 // Room for the frames of the trimming itself.
 constexpr size_t kStackMargin = 4096;
 
@@ -53,7 +53,7 @@ Job* RunJob(Worker& self, bool handed) {
   self.fiber_id.store(job->id, std::memory_order_relaxed);
   self.stack = Worker::Stack::kUsed;
   self.brief = false;
-  self.preemptions = 0;
+  self.turn_left = 0;
   BATON_PROBE(start, job->id, self.slot != nullptr ? self.slot->index : -1,
               job->name);
   if (self.slot != nullptr) {
@@ -130,14 +130,24 @@ void CarryFibers(Worker& self) {
   }
 }
 
-void FinishRun(Worker& self, bool preempted) {
+bool FinishRun(Worker& self, bool preempted) {
   Slot& slot = *self.slot;
   slot.turn.now = kernel::Now();
-  self.brief = slot.turn.now - slot.run_start.load(std::memory_order_relaxed) <
-               kBriefRun;
-  self.preemptions =
-      preempted ? std::min(self.preemptions + 1, kMaxDoublings) : 0;
+  const int64_t length =
+      slot.turn.now - slot.run_start.load(std::memory_order_relaxed);
+  self.brief = length < kBriefRun;
+  const bool resumed = self.turn_left != 0;
+  const bool goes_on = preempted && self.turn_left > length + kBriefRun;
+  if (goes_on) {
+    self.turn_left -= length;
+  } else if (preempted) {
+    self.turn_left =
+        runtime.config->slice * kTurnSlices * (resumed ? kTurnSlices : 1);
+  } else {
+    self.turn_left = 0;
+  }
   EndRun(slot, preempted);
+  return goes_on;
 }
 
 void BeginRun(Worker& self, bool handed) {
@@ -163,23 +173,16 @@ void BeginRun(Worker& self, bool handed) {
   slot.run_start.store(now, std::memory_order_relaxed);
   slot.safe_until.store(spare_time ? now : now + slice,
                         std::memory_order_relaxed);
-  slot.rotate_after.store(
-      now + std::max(slice, runtime.config->slice << self.preemptions),
-      std::memory_order_relaxed);
+  slot.rotate_after.store(now + (self.turn_left != 0 ? self.turn_left : slice),
+                          std::memory_order_relaxed);
   self.word = MakeWord(EpochOf(slot.word.load(std::memory_order_relaxed)) + 1,
                        SlotState::kRunning);
   // Sequentially consistent, like the watchdog's store to `watch`: it does not
   // go to sleep on a run that does not wake it.
   slot.word.exchange(self.word);
   Chaos();
-  if (spare_time) {
-    RouseWatchdog(slot);
-    // The kernel lets a thread that wakes preempt us only if it has not had
-    // more than its share of late. This squares the watchdog's account.
-    kernel::YieldCpu();
-  } else if (slot.watch.load() != Watch::kTicking) {
-    RouseWatchdog(slot);
-  }
+  if (spare_time || slot.watch.load() != Watch::kTicking) RouseWatchdog(slot);
+  if (spare_time || WatchdogIsDue(slot, now)) LetWatchdogRun(slot);
   ArmSentinel(slot);
   BATON_PROBE(resume, self.fiber_id.load(std::memory_order_relaxed), slot.index,
               handed ? 1 : 0);

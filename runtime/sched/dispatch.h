@@ -37,8 +37,9 @@ inline void Leave(Worker& self) {
   self.slot->word.store(self.word, std::memory_order_release);
 }
 
-// After TryEnter: the caller's run is over.
-void FinishRun(Worker& self, bool preempted);
+// After TryEnter: the caller's run is over. Returns true if it was
+// preempted in the midst of its turn among the preempted fibers.
+bool FinishRun(Worker& self, bool preempted);
 
 // Starts a run of the caller's fiber, in a slot that is kScheduling.
 void BeginRun(Worker& self, bool handed);

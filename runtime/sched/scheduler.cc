@@ -70,7 +70,7 @@ uint64_t IdOf(const Worker& worker) {
 // Lets other fibers have the slot, if any is ready. It is kScheduling.
 void GiveWay(Worker& self, bool preempted, bool by_signal) {
   Slot& slot = *self.slot;
-  FinishRun(self, preempted);
+  const bool mid_turn = FinishRun(self, preempted);
   self.scheduling = true;
   Refill(slot);
   // What this fiber readied goes first, however long the fiber has run.
@@ -87,7 +87,11 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
     slot.counters.Add(Counter::kPreemptions);
     BATON_PROBE(preempt, IdOf(self), slot.index, by_signal ? 1 : 0);
     self.Show(FiberState::kPreempted, slot.turn.now);
-    slot.preempted.PushBack(&self);
+    if (mid_turn) {
+      slot.preempted.PushFront(&self);
+    } else {
+      slot.preempted.PushBack(&self);
+    }
   } else {
     BATON_PROBE(release, IdOf(self), slot.index);
     self.Show(FiberState::kRunnable, slot.turn.now);
@@ -155,7 +159,7 @@ bool EndFiber() {
   self.fiber_id.store(0, std::memory_order_relaxed);
   self.job = nullptr;
   self.brief = true;  // The slot is about to be free for its joiner.
-  return self.slot != nullptr && self.preemptions == 0;
+  return self.slot != nullptr && self.turn_left == 0;
 }
 
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {

@@ -34,8 +34,8 @@ namespace baton::internal {
 void Submit(Job* job);
 
 // Counts the calling fiber as finished. Preemption stays held off until the
-// job's `run` returns. Returns whether the thread should go on to a sibling: not
-// if it lost its slot on the way, since another thread then did.
+// job's `run` returns. Returns whether the thread should go on to a sibling:
+// not if it lost its slot on the way, since another thread then did.
 bool EndFiber();
 
 // The caller's worker if it is a fiber outside any BlockingRegion, else null.

@@ -129,7 +129,8 @@ struct Slot {
   std::atomic<int64_t> rotate_after{0};    // and preempted fibers after this.
   std::atomic<uint64_t> preempt_epoch{0};  // The run that should give way.
   std::atomic<Watch> watch{Watch::kAsleep};
-  std::atomic<bool> sleeps_wanted{false};  // Keep Worker::sleeps up to date.
+  std::atomic<int64_t> watchdog_due{kNever};  // Zero while it is awake.
+  std::atomic<bool> sleeps_wanted{false};     // Keep Worker::sleeps up to date.
   std::atomic<bool> sentinel_wanted{false};
   std::atomic<bool> sentinel_asleep{true};
 

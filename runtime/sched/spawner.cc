@@ -201,7 +201,7 @@ class Spawner {
   int64_t Housekeep(int64_t now) {
     const bool busy = std::any_of(
         runtime.slots().begin(), runtime.slots().end(),
-        [](const Slot* slot) { return slot->watch.load() != Watch::kAsleep; });
+        [](const Slot* slot) { return slot->state() != SlotState::kIdle; });
     const uint64_t wakeups = runtime.Total(Counter::kWatchdogWakeups);
     const bool active = std::exchange(wakeups_, wakeups) != wakeups || busy;
     extra_spares.store(0, std::memory_order_relaxed);

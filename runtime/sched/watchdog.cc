@@ -27,9 +27,10 @@ constexpr int64_t kLongestPeriod = 800'000;
 constexpr int64_t kLongestLurk = 10'000'000;
 // Looks at an idle slot before it sleeps, to spare a busy one from waking it.
 constexpr int kLinger = 3;
-constexpr int64_t kGrace = 20'000;      // The least time between two looks.
+constexpr int64_t kGrace = 40'000;      // The least time between two looks.
 constexpr uint64_t kSpawningRun = 100;  // Spawns between two looks.
 constexpr int kUnansweredLimit = 2;
+constexpr int64_t kTimeToAnswer = 500'000;    // On the holder's CPU clock.
 constexpr int64_t kLongestTick = 12'000'000;  // Of a kernel with HZ=100.
 constexpr int64_t kSentinelStay = 1'000'000'000;
 constexpr int kLargestBatch = 32;
@@ -47,7 +48,7 @@ class Watchdog {
       } else if (runtime.config->watchdog) {
         Look();
       } else {
-        self_.permit.Wait();
+        Doze(kNever);
       }
     }
   }
@@ -65,6 +66,7 @@ class Watchdog {
     self_.slot = &slot;
     slot.turn.now = kernel::Now();
     PassOn(self_, nullptr, false);
+    NoteActivity();  // We may have slept in the poller, and the spawner too.
   }
 
   // Looks at the slot, acts, and waits until it is worth looking again.
@@ -86,7 +88,9 @@ class Watchdog {
 
     Worker* holder = slot_.holder.load(std::memory_order_acquire);
     const int64_t start = slot_.run_start.load(std::memory_order_relaxed);
-    const int64_t safe_until = slot_.safe_until.load(std::memory_order_relaxed);
+    // Nearly over is over: another look so soon would cost more than it gave.
+    const int64_t safe_until =
+        slot_.safe_until.load(std::memory_order_relaxed) - ShortestPeriod() / 4;
     const bool running = StateOf(word) == SlotState::kRunning;
     // The holder may be between runs, or visiting the scheduler within one.
     if (holder == nullptr ||
@@ -97,12 +101,13 @@ class Watchdog {
     if (slot_.suspect.exchange(0, std::memory_order_relaxed) == word) {
       return Retake(word, *holder, true, true);
     }
-    if (now_ - last_block_ > kGrace * 4) UnpinLoose();
+    if (now_ - last_block_ > kGrace) UnpinLoose();
     // A slice of the program's own choosing may be too long to wait out before
     // checking for a block.
     const bool long_slice = runtime.config->slice > kLongestPeriod;
     const int64_t due = long_slice ? start + kLongestPeriod : safe_until;
-    if (now_ < due) return Tick(std::max({due, start + Period(), Soonest()}));
+    if (now_ < due)
+      return Tick(std::max({due, start + Period() * 3 / 4, Soonest()}));
 
     const bool wanted = SlotWanted(safe_until);
     if (wanted) {
@@ -130,7 +135,7 @@ class Watchdog {
   // not let us preempt it, and we would wait for its next tick.
   int64_t Soonest() const {
     const int64_t now = kernel::Now();
-    return now + kGrace + std::min(now - now_, ShortestPeriod());
+    return now + kGrace + std::min(2 * (now - now_), ShortestPeriod());
   }
 
   void NewRun(uint64_t epoch) {
@@ -152,7 +157,13 @@ class Watchdog {
 
   void Tick(int64_t until) {
     Place(self_, slot_.placement.load(std::memory_order_relaxed));
+    Doze(until);
+  }
+
+  void Doze(int64_t until) {
+    slot_.watchdog_due.store(until, std::memory_order_relaxed);
     self_.permit.Wait(until);
+    slot_.watchdog_due.store(0, std::memory_order_relaxed);
   }
 
   void Linger(uint64_t word) {
@@ -240,9 +251,10 @@ class Watchdog {
     if (holder.answered.exchange(false, std::memory_order_relaxed)) {
       signals_ = 0;  // It is under NoPreempt, and will stop by itself.
     }
-    if (by_tick && signals_ != 0 &&
-        seen_.cpu_time - signalled_at_ < kLongestTick) {
-      return Tick(now_ + kLongestPeriod);
+    // It cannot have ignored a signal unless it has had the CPU since.
+    if (signals_ != 0 && seen_.cpu_time - signalled_at_ <
+                             (by_tick ? kLongestTick : kTimeToAnswer)) {
+      return Tick(now_ + (by_tick ? kLongestPeriod : ShortestPeriod()));
     }
     if (signals_ == kUnansweredLimit) return Retake(word, holder, false, false);
 
@@ -258,7 +270,7 @@ class Watchdog {
     slot_.sleeps_wanted.store(true, std::memory_order_relaxed);
     signalled_at_ = seen_.cpu_time;
     runtime.shared_counters.Add(Counter::kSignals);
-    self_.permit.Wait(kernel::Now() + ShortestPeriod());
+    Doze(kernel::Now() + ShortestPeriod());
   }
 
   // The holder has overrun, but no new work waits. Sleeps until some does.
@@ -290,7 +302,9 @@ class Watchdog {
       if (!role) return false;
       slot_.watchdog_polls.store(true, std::memory_order_relaxed);
       runtime.idle.Fence();  // Pairs with WakeWatchdog.
+      slot_.watchdog_due.store(until, std::memory_order_relaxed);
       if (!self_.permit.Pending()) role.Block(until);
+      slot_.watchdog_due.store(0, std::memory_order_relaxed);
       slot_.watchdog_polls.store(false, std::memory_order_relaxed);
     }
     if (self_.permit.Pending()) self_.permit.Wait();
@@ -420,7 +434,20 @@ void StopWatchdog(Slot& slot) {
 void WakeWatchdog(Slot& slot) {
   slot.watchdog.permit.Resume();
   runtime.idle.Fence();
-  if (slot.watchdog_polls.load(std::memory_order_relaxed)) InterruptPoller();
+  if (slot.watchdog_polls.load(std::memory_order_relaxed) &&
+      slot.watchdog.permit.Pending()) {
+    InterruptPoller();
+  }
+}
+
+void LetWatchdogRun(Slot& slot) {
+  constexpr int kMaxYields = 4;
+  // Unpinned, the two need not share a CPU.
+  if (CpuOf(slot.placement.load(std::memory_order_relaxed)) < 0) return;
+  for (int i = 0; i < kMaxYields; ++i) {
+    kernel::YieldCpu();
+    if (!WatchdogIsDue(slot, kernel::Now())) return;
+  }
 }
 
 void WakeLurkers() {

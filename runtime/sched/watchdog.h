@@ -23,6 +23,18 @@ void WakeWatchdog(Slot& slot);
 // The same, and spares others the trouble until it has looked.
 void RouseWatchdog(Slot& slot);
 
+// Whether it is runnable, or about to be.
+inline bool WatchdogIsDue(const Slot& slot, int64_t now) {
+  return slot.watchdog_due.load(std::memory_order_relaxed) <= now ||
+         slot.watchdog.permit.Pending();
+}
+
+// The kernel lets the watchdog take the CPU from a fiber only if it has not had
+// more than its share of late; otherwise it waits for the next tick, which is
+// milliseconds away. A holder calls this to let a watchdog that is awake finish
+// its look, and to square that account.
+void LetWatchdogRun(Slot& slot);
+
 // For a holder that has added work or a timer to its own slot.
 inline void NudgeWatchdog(Slot& slot) {
   if (slot.watch.load() == Watch::kLurking) RouseWatchdog(slot);

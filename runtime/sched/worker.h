@@ -67,7 +67,7 @@ struct alignas(64) Worker : Runnable {
   bool brief = false;         // The fiber's last run was very short.
   bool has_slept = true;      // Since `sleeps` was brought up to date.
   int blocking_regions = 0;
-  int preemptions = 0;  // Since the fiber last waited.
+  int64_t turn_left = 0;  // Zero unless preempted since it last waited.
 
   // Written by the thread, read by anyone.
   std::atomic<pid_t> tid{0};
