@@ -246,17 +246,18 @@ void Refill(Slot& slot) {
 
 void EndRun(Slot& slot, bool preempted) {
   Turn& turn = slot.turn;
-  const int64_t length =
-      turn.now - slot.run_start.load(std::memory_order_relaxed);
+  // Capped, since the kernel may have kept the fiber off its CPU for long.
+  const int64_t length = std::min(
+      turn.now - slot.run_start.load(std::memory_order_relaxed), SliceOf(slot));
   const int waiting = slot.preempted.size();
   if (turn.on_spare_time || turn.on_owed_time) {
     turn.owed = std::max<int64_t>(turn.owed - length, 0);
   } else if (preempted && waiting >= kCrowd) {
     turn.stretch = std::min(turn.stretch + 1, kMaxStretch);
     turn.stretched_at = turn.now;
-    turn.owed += std::min(length, SliceOf(slot)) * (waiting - kCrowd + 1) / 2;
+    turn.owed += length * (waiting - kCrowd + 1) / 2;
   } else if (waiting != 0) {
-    turn.owed += std::min(length, SliceOf(slot)) / 4;
+    turn.owed += length / 4;
   }
   turn.on_spare_time = turn.on_owed_time = false;
   if (turn.stretch != 0 &&

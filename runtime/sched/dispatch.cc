@@ -162,9 +162,10 @@ void BeginRun(Worker& self, bool handed) {
   self.attention.store(false, std::memory_order_relaxed);
 
   const bool spare_time = turn.on_spare_time;
+  const bool signalling = slot.signalling.load(std::memory_order_relaxed);
   // It saves the watchdog one of two looks before it may signal this thread.
   self.has_slept = self.has_slept || handed;
-  if (self.has_slept && slot.sleeps_wanted.load(std::memory_order_relaxed)) {
+  if (self.has_slept && signalling) {
     self.has_slept = false;
     self.sleeps.store(CountSleeps(), std::memory_order_relaxed);
   }
@@ -182,7 +183,11 @@ void BeginRun(Worker& self, bool handed) {
   slot.word.exchange(self.word);
   Chaos();
   if (spare_time || slot.watch.load() != Watch::kTicking) RouseWatchdog(slot);
-  if (spare_time || WatchdogIsDue(slot, now)) LetWatchdogRun(slot);
+  // A waker that we cut short is still runnable, and would be in its way.
+  const bool waker_left =
+      signalling && slot.handing_off.load(std::memory_order_relaxed);
+  if (spare_time || waker_left || WatchdogIsDue(slot, now))
+    LetWatchdogRun(slot);
   ArmSentinel(slot);
   BATON_PROBE(resume, self.fiber_id.load(std::memory_order_relaxed), slot.index,
               handed ? 1 : 0);
@@ -213,7 +218,9 @@ void HandOff(Worker& self, Slot& slot, Worker& next) {
   const int index = slot.index;
   BATON_PROBE(handoff, index, self.tid.load(std::memory_order_relaxed),
               next.tid.load(std::memory_order_relaxed), next.job->id);
+  slot.handing_off.store(true, std::memory_order_relaxed);
   Grant(slot, next);
+  slot.handing_off.store(false, std::memory_order_relaxed);
   BATON_PROBE(handoff_sent, index);
 }
 

@@ -111,10 +111,8 @@ void Stop() {
     return awake == 0;
   });
   runtime.phase.store(Phase::kStopping);
-  for (Slot* slot : runtime.slots()) {
-    StopSentinel(*slot);
-    StopWatchdog(*slot);
-  }
+  StopSentinels();
+  for (Slot* slot : runtime.slots()) StopWatchdog(*slot);
   // What is left in the queues is stale.
   for (Slot* slot : runtime.slots()) {
     while (Runnable* item = slot->ring.Pop()) runtime.global.Push(item);
@@ -156,6 +154,7 @@ absl::Status Start(const Options& options) {
         kernel::TightestThreadLimit().name));
   }
   runtime.phase.store(Phase::kRunning);
+  if (PollsForIo()) WakeSlot();  // Sockets outlive a Shutdown.
   return absl::OkStatus();
 }
 

@@ -71,10 +71,13 @@ int StartSentinel(Slot& slot) {
   return slot.sentinel.Start(kernel::DefaultStackSize(), &SentinelMain, &slot);
 }
 
-void StopSentinel(Slot& slot) {
-  slot.sentinel_wanted.store(false, std::memory_order_relaxed);
-  slot.sentinel_permit.Resume();
-  slot.sentinel.Join();
+void StopSentinels() {
+  // All at once, since on a busy machine each may wait long for a CPU.
+  for (Slot* slot : runtime.slots()) {
+    slot->sentinel_wanted.store(false, std::memory_order_relaxed);
+    slot->sentinel_permit.Resume();
+  }
+  for (Slot* slot : runtime.slots()) slot->sentinel.Join();
 }
 
 }  // namespace baton::internal

@@ -16,7 +16,7 @@ namespace baton::internal {
 
 // Returns 0 or an error number.
 int StartSentinel(Slot& slot);
-void StopSentinel(Slot& slot);
+void StopSentinels();
 
 // At the start of a run. If it misses, the watchdog finds the block.
 inline void ArmSentinel(Slot& slot) {

@@ -78,7 +78,7 @@ class Watchdog {
       slot_.sentinel_wanted.store(false, std::memory_order_relaxed);
     }
     if (now_ - last_signal_ > kCalm) {
-      slot_.sleeps_wanted.store(false, std::memory_order_relaxed);
+      slot_.signalling.store(false, std::memory_order_relaxed);
     }
     const uint64_t spawned = slot_.counters.Get(Counter::kSpawned) - spawned_;
     spawned_ += spawned;
@@ -116,7 +116,7 @@ class Watchdog {
     }
     // A fiber that is busy spawning overruns, but mostly keeps its own children
     // waiting, and stops at the flag.
-    if (spawned < kSpawningRun) last_trouble_ = now_;
+    if (spawned < kSpawningRun) NoteTrouble();
     if (!running) return Tick(now_ + Period());
     if (!wanted && now_ >= safe_until && now_ - start < ShortestPeriod()) {
       return Lurk(word);  // On spare time, and only just begun.
@@ -141,6 +141,7 @@ class Watchdog {
   void NewRun(uint64_t epoch) {
     epoch_ = epoch;
     idle_looks_ = 0;
+    troubled_ = false;
     signals_ = 0;
     retries_ = 0;
     help_deadline_ = 0;
@@ -152,7 +153,13 @@ class Watchdog {
     return std::min(runtime.config->slice, kLongestPeriod);
   }
   int64_t Period() const {
-    return now_ - last_trouble_ > kCalm ? kLongestPeriod : ShortestPeriod();
+    return now_ - earlier_trouble_ > kCalm ? kLongestPeriod : ShortestPeriod();
+  }
+
+  // One overrun by itself is as likely an interrupt or another process.
+  void NoteTrouble() {
+    if (!std::exchange(troubled_, true)) earlier_trouble_ = last_trouble_;
+    last_trouble_ = now_;
   }
 
   void Tick(int64_t until) {
@@ -267,7 +274,7 @@ class Watchdog {
     }
     ++signals_;
     last_signal_ = now_;
-    slot_.sleeps_wanted.store(true, std::memory_order_relaxed);
+    slot_.signalling.store(true, std::memory_order_relaxed);
     signalled_at_ = seen_.cpu_time;
     runtime.shared_counters.Add(Counter::kSignals);
     Doze(kernel::Now() + ShortestPeriod());
@@ -329,7 +336,7 @@ class Watchdog {
                 holder.tid.load(std::memory_order_relaxed), blocked ? 1 : 0);
     slot_.counters.Add(Counter::kRetakes);
     if (by_sentinel) slot_.counters.Add(Counter::kSentinelRetakes);
-    last_trouble_ = now_;
+    NoteTrouble();
     if (blocked) {
       last_block_ = now_;
       slot_.sentinel_wanted.store(true, std::memory_order_relaxed);
@@ -389,6 +396,7 @@ class Watchdog {
   kernel::TickSignal tick_signal_;
   int64_t now_ = 0;
   int64_t last_trouble_ = 0;
+  int64_t earlier_trouble_ = 0;
   int64_t last_block_ = 0;
   int64_t last_signal_ = 0;
   uint64_t spawned_ = 0;
@@ -400,6 +408,7 @@ class Watchdog {
   // Of the run being watched.
   uint64_t epoch_ = 0;
   int idle_looks_ = 0;
+  bool troubled_ = false;
   int signals_ = 0;  // Unanswered.
   int retries_ = 0;
   int64_t help_deadline_ = 0;
