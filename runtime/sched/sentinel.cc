@@ -49,6 +49,9 @@ void Guard(Slot& slot) {
 void SentinelMain(void* argument) {
   Slot& slot = *static_cast<Slot*>(argument);
   kernel::NameThisThread("baton-sentinel");
+  // A yield hands the rest of our kernel slice to the holder as credit, with
+  // which it could keep the watchdog off the CPU. So make that slice short.
+  kernel::BecomePrompt();
   const bool usable = kernel::BecomeIdleClass();
   int cpu = -1;
   while (!runtime.stopping()) {
