@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/sched/runtime.h"
+#include "runtime/sched/scheduler.h"
 #include "runtime/wait/node.h"
 
 // Derived structs are not standard-layout, but have no virtual base.
@@ -55,6 +56,10 @@ constexpr Layout Layout::Describe() {
 }
 
 [[gnu::used]] constinit const Layout baton_layout = Layout::Describe();
+
+// This file draws the scheduler into every program, and gold fails to link if
+// it then discards code that holds a probe.
+[[gnu::used, gnu::retain]] static constexpr auto* kKeepScheduler = &Submit;
 
 // The sizes of the name and the content; kLayoutNoteType; kLayoutNoteName.
 asm(R"(
