@@ -45,6 +45,7 @@ _LIBRARIES = {
     "httplib": _library("libcpp-httplib-dev", ["cpp-httplib"]),
     "json": _library("nlohmann-json3-dev", ["nlohmann_json"]),
     "libbpf": _library("libbpf-dev", ["libbpf"]),
+    "libdw": _library("libdw-dev", ["libdw"]),
     "relacy": _library("relacy-dev", header = "relacy/relacy.hpp"),
     "sdt": _library("systemtap-sdt-dev", header = "sys/sdt.h"),
     "seccomp": _library("libseccomp-dev", ["libseccomp"]),

@@ -10,7 +10,9 @@
 #include "tools/bench/suites.h"
 #include "tools/cli/command_line.h"
 #include "tools/doctor/command.h"
+#include "tools/inspect/commands.h"
 #include "tools/serve/command.h"
+#include "tools/trace/command.h"
 
 namespace baton::cli {
 namespace {
@@ -25,16 +27,12 @@ int HelpMain(CommandLine& line);
 
 constexpr Command kCommands[] = {
     {"bench", "measure baton beside its peers", bench::BenchMain},
-
     {"serve", "run the example HTTP server", serve::ServeMain},
-
-    // trace
-
-    // stats, dump
-
+    {"trace", "measure a process with eBPF", trace::TraceMain},
+    {"stats", "show a running process's counters", inspect::StatsMain},
+    {"dump", "show a running process's fibers", inspect::DumpMain},
     {"doctor", "check which fast paths this machine allows",
      doctor::DoctorMain},
-
     {"help", "show a command's flags and examples", HelpMain},
 };
 

@@ -15,6 +15,7 @@ command    clang               has_program clang
 command    libboost-dev        has_header boost/asio.hpp
 command    libboost-fiber-dev  has_header boost/fiber/all.hpp
 command    libbpf-dev          has_module libbpf
+command    libdw-dev           has_module libdw
 command    libhttp-parser-dev  has_header http_parser.h
 command    libtbb-dev          has_module tbb
 command    nlohmann-json3-dev  has_module nlohmann_json

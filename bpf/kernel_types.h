@@ -1,0 +1,54 @@
+// The kernel's fields that the programs read. libbpf finds their real offsets
+// in the running kernel's BTF.
+
+#ifndef BATON_BPF_KERNEL_TYPES_H_
+#define BATON_BPF_KERNEL_TYPES_H_
+
+#include <linux/types.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), \
+                             apply_to = record)
+
+struct ns_common {
+  unsigned int inum;
+};
+
+struct pid_namespace {
+  struct ns_common ns;
+};
+
+struct upid {
+  int nr;
+  struct pid_namespace* ns;
+};
+
+struct pid {
+  unsigned int level;
+  struct upid numbers[1];
+};
+
+typedef struct {
+  int counter;
+} atomic_t;
+
+struct signal_struct {
+  atomic_t live;
+};
+
+struct task_struct {
+  unsigned int __state;
+  unsigned int flags;
+  unsigned int policy;
+  int pid;
+  int tgid;
+  struct task_struct* group_leader;
+  struct pid* thread_pid;
+  struct signal_struct* signal;
+};
+
+#pragma clang attribute pop
+
+#define PF_EXITING 0x4
+#define SCHED_IDLE 5
+
+#endif  // BATON_BPF_KERNEL_TYPES_H_

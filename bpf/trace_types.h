@@ -1,0 +1,169 @@
+// What the BPF programs share with user space. bpftool shows these names, and
+// scripts read pinned maps by them, so only append.
+
+#ifndef BATON_BPF_TRACE_TYPES_H_
+#define BATON_BPF_TRACE_TYPES_H_
+
+#include <linux/types.h>
+
+#define BATON_NAME_BYTES 32
+#define BATON_STACK_FRAMES 12
+#define BATON_SNAPSHOT_BYTES 8192
+
+// Each power of two is cut into 16 buckets, so none is wider than 6.25%.
+#define BATON_BUCKET_BITS 4
+
+// NOLINTBEGIN(readability-identifier-naming): these are C types.
+
+enum baton_metric {
+  // From baton's probes.
+  BATON_HANDOFF,  // The sum of the next three, which leave out the probes'
+                  // cost.
+  BATON_HANDOFF_WAKE,
+  BATON_HANDOFF_SWITCH,
+  BATON_HANDOFF_RETURN,
+  BATON_HANDOFF_PROBED,  // By the clock, the probes' cost included.
+  BATON_QUEUE_WAIT,
+  BATON_ON_CPU,
+  BATON_BLOCKED,
+  BATON_SPIN,
+  // From the kernel's tracepoints, for any process.
+  BATON_KERNEL_WAKE,
+  BATON_KERNEL_WAKE_TO_RUN,
+  BATON_KERNEL_SWITCH,
+  BATON_THREAD_ON_CPU,
+  BATON_METRICS,
+};
+
+// The key of the map `histograms`. Only buckets that were hit are present.
+struct baton_bucket {
+  enum baton_metric metric;
+  __u32 unused;
+  __u64 from_ns;
+  __u64 below_ns;
+};
+
+struct baton_tally {
+  __u64 count;
+  __u64 total_ns;
+  __u64 longest_ns;
+};
+
+enum baton_offence {
+  BATON_RAN_LONG,       // Lost its slot while computing, or computed for 1 ms.
+  BATON_BLOCKING_CALL,  // Slept in the kernel while it held a slot.
+};
+
+// A place in a program. It is the key of the map `snapshots`.
+struct baton_stack {
+  // The low bits of the stack pointer. They tell callers apart where there are
+  // no frame pointers.
+  __u64 depth;
+  // By frame pointers, innermost first. Zeros follow the last.
+  __u64 frames[BATON_STACK_FRAMES];
+};
+
+// Enough of a thread to unwind its stack later, by the program's unwind tables.
+struct baton_snapshot {
+  __u64 pc;
+  __u64 sp;
+  __u64 fp;
+  __u8 memory[BATON_SNAPSHOT_BYTES];  // From `sp` up.
+};
+
+// The key of the map `culprits`.
+struct baton_culprit {
+  enum baton_offence offence;
+  __u32 unused;
+  char name[BATON_NAME_BYTES];
+  struct baton_stack stack;
+};
+
+// The one value of the per-CPU map `counts`.
+struct baton_counts {
+  __u64 spawns;
+  __u64 starts;
+  __u64 ends;
+  __u64 waits;
+  __u64 steals;
+  __u64 preemptions;
+  __u64 retakes;
+  __u64 handoffs;
+  __u64 handoffs_same_cpu;     // One kernel switch, from waker to woken.
+  __u64 handoffs_interrupted;  // On one CPU, but another task ran in between.
+  __u64 handoffs_cross_cpu;
+  __u64 voluntary_switches;
+  __u64 involuntary_switches;
+  __u64 wakeups_same_cpu;
+  __u64 wakeups_cross_cpu;
+  __u64 machine_switches;  // Of every process.
+  __u64 probe_hits;
+  __u64 tracing_ns;  // What the probes and the programs have cost.
+  __u64 dropped;     // Events that found a map or the ring buffer full.
+};
+
+enum baton_event_kind {
+  // A fiber's turn on a slot, by how it ended.
+  BATON_RUN_ENDED,
+  BATON_RUN_WAITED,  // `detail` is the WaitReason.
+  BATON_RUN_RELEASED,
+  BATON_RUN_PREEMPTED,
+  BATON_RUN_RETAKEN,  // `detail` is 1 if it was blocked.
+  BATON_STOLE,        // `detail` is the victim.
+  BATON_SPUN,
+};
+
+// A record of the ring buffer `timeline`. Times are CLOCK_MONOTONIC.
+struct baton_event {
+  __u64 begin_ns;
+  __u64 end_ns;
+  __u64 fiber;
+  enum baton_event_kind kind;
+  __s32 slot;
+  __s32 detail;
+  __u32 tid;
+  __u32 stolen;  // How many fibers a steal took.
+  __u32 handed;  // Whether a run began with a handoff.
+  char name[BATON_NAME_BYTES];
+};
+
+// A moment on one CPU. Zero `ns` means none.
+struct baton_stamp {
+  __u64 ns;
+  __u64 tracing_ns;
+  __u32 cpu;
+  __u32 switches;
+};
+
+// The value of the map `threads`, whose key is a tid in the traced process's
+// own pid namespace. It is the programs' working state.
+struct baton_thread {
+  __u64 fiber;
+  char name[BATON_NAME_BYTES];
+
+  // The fiber's current turn on a slot.
+  __u64 run_began_ns;              // Zero between turns.
+  __u64 run_on_cpu_ns;             // Until `run_resumed`.
+  struct baton_stamp run_resumed;  // When it last got the CPU.
+  struct baton_stack run_stack;
+  __s32 slot;
+  __u32 handed;
+
+  // What the kernel has done with the thread.
+  __u64 on_cpu_since_ns;
+  __u64 off_cpu_since_ns;
+  struct baton_stamp waking;
+  struct baton_stamp woken_switch;
+  struct baton_culprit blocking_call;
+  __u32 blocked;
+
+  // The handoff from this thread, and the steps of the one to it.
+  __u32 handing_to;
+  struct baton_stamp handoff_began;
+  struct baton_stamp handoff_sent;
+  struct baton_stamp handoff_switched;
+};
+
+// NOLINTEND(readability-identifier-naming)
+
+#endif  // BATON_BPF_TRACE_TYPES_H_

@@ -1,0 +1,226 @@
+#include "tools/inspect/format.h"
+
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "nlohmann/json.hpp"
+
+namespace baton::inspect {
+namespace {
+
+struct Figure {
+  const char* name;
+  uint64_t Stats::*value;
+  const char* meaning;
+};
+
+constexpr Figure kGauges[] = {
+    {"slots", &Stats::slots, "how many fibers may run at once"},
+    {"idle_slots", &Stats::idle_slots, "slots that are asleep"},
+    {"spinners", &Stats::spinners, "slots that look for work on others"},
+    {"threads", &Stats::threads, "threads that carry fibers or are spare"},
+};
+
+constexpr Figure kFibers[] = {
+    {"unstarted", &Stats::unstarted, "fibers queued, with no thread yet"},
+    {"runnable", &Stats::runnable, "fibers started, and queued for a slot"},
+    {"running", &Stats::running, "fibers holding a slot"},
+    {"waiting", &Stats::waiting, "fibers in one of baton's waits"},
+    {"blocked", &Stats::blocked, "fibers in another call, without a slot"},
+};
+
+constexpr Figure kTotals[] = {
+    {"spawned", &Stats::spawned, "fibers spawned"},
+    {"started", &Stats::started, "fibers that got a thread"},
+    {"finished", &Stats::finished, "fibers that ended"},
+    {"handoffs", &Stats::handoffs, "slots passed from thread to thread"},
+    {"steals", &Stats::steals, "fibers taken from another slot"},
+    {"slot_wakes", &Stats::slot_wakes, "idle slots woken to look for work"},
+    {"preemptions", &Stats::preemptions, "fibers made to give way"},
+    {"signals", &Stats::signals, "preemption signals sent or armed"},
+    {"retakes", &Stats::retakes, "slots taken from a blocked or deaf holder"},
+    {"sentinel_retakes", &Stats::sentinel_retakes,
+     "retakes that a sentinel asked for"},
+    {"watchdog_wakeups", &Stats::watchdog_wakeups,
+     "times that a watchdog looked at its slot"},
+    {"threads_created", &Stats::threads_created, "threads created for fibers"},
+    {"thread_limit_stalls", &Stats::thread_limit_stalls,
+     "times that fibers began to queue at max_threads"},
+    {"rseq_pushes", &Stats::rseq_pushes, "run-queue pushes through rseq"},
+};
+
+constexpr char kSpinMeaning[] = "time spent looking for work on other slots";
+constexpr size_t kLastBucket = QueueWaitHistogram::kBuckets - 1;
+
+uint64_t BoundNs(size_t bucket) { return uint64_t{1} << bucket; }
+
+uint64_t TimedWaits(const QueueWaitHistogram& waits) {
+  return std::accumulate(waits.counts.begin(), waits.counts.end(), uint64_t{0});
+}
+
+// The bucket that holds a percentile, as a bound with two digits or so.
+std::string PercentileBound(const QueueWaitHistogram& waits, double fraction) {
+  const double rank = fraction * static_cast<double>(TimedWaits(waits));
+  if (rank == 0) return "-";
+  size_t bucket = 0;
+  for (uint64_t seen = waits.counts[0];
+       static_cast<double>(seen) < rank && bucket < kLastBucket;) {
+    seen += waits.counts[++bucket];
+  }
+  if (bucket == kLastBucket) return ">17s";
+  const auto bound = static_cast<int64_t>(BoundNs(bucket));
+  int64_t unit = 1;
+  while (bound >= unit * 100) unit *= 10;
+  return "<" + absl::FormatDuration(absl::Ceil(absl::Nanoseconds(bound),
+                                               absl::Nanoseconds(unit)));
+}
+
+void AppendFamily(std::string& out, const std::string& name, const char* type,
+                  const char* meaning) {
+  absl::StrAppendFormat(&out, "# HELP baton_%s %s\n# TYPE baton_%s %s\n", name,
+                        meaning, name, type);
+}
+
+std::string OneLine(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) +
+         "\n";
+}
+
+constexpr char kRatesRow[] =
+    "%7s %6s %7s %7s %7s %9s %9s %8s %9s %8s %5s %8s\n";
+
+}  // namespace
+
+std::string StatsText(const Stats& stats) {
+  constexpr char kRow[] = "  %-20s %12s  %s\n";
+  std::string out;
+  const auto append = [&](std::span<const Figure> figures) {
+    for (const Figure& figure : figures) {
+      absl::StrAppendFormat(&out, kRow, figure.name,
+                            absl::StrCat(stats.*figure.value), figure.meaning);
+    }
+  };
+  out += stats.slots != 0 ? "Now\n" : "Now (the runtime is not running)\n";
+  append(kGauges);
+  append(kFibers);
+  out += "Since the process began\n";
+  append(kTotals);
+  absl::StrAppendFormat(
+      &out, kRow, "spin_time",
+      absl::FormatDuration(absl::Trunc(stats.spin_time, absl::Milliseconds(1))),
+      kSpinMeaning);
+  const QueueWaitHistogram& waits = stats.queue_wait;
+  absl::StrAppendFormat(
+      &out, "Run-queue wait, of %d timed\n  p50 %s  p90 %s  p99 %s  max %s\n",
+      TimedWaits(waits), PercentileBound(waits, 0.5),
+      PercentileBound(waits, 0.9), PercentileBound(waits, 0.99),
+      PercentileBound(waits, 1));
+  return out;
+}
+
+std::string StatsJson(const Stats& stats) {
+  nlohmann::ordered_json json = {{"version", 1}};
+  for (const auto figures :
+       {std::span<const Figure>(kGauges), {kFibers}, {kTotals}}) {
+    for (const Figure& figure : figures)
+      json[figure.name] = stats.*figure.value;
+  }
+  json["spin_ns"] = absl::ToInt64Nanoseconds(stats.spin_time);
+  json["queue_wait"] = {
+      {"counts", stats.queue_wait.counts},
+      {"sum_ns", absl::ToInt64Nanoseconds(stats.queue_wait.sum)}};
+  return OneLine(json);
+}
+
+std::string StatsPrometheus(const Stats& stats) {
+  std::string out;
+  for (const Figure& gauge : kGauges) {
+    AppendFamily(out, gauge.name, "gauge", gauge.meaning);
+    absl::StrAppend(&out, "baton_", gauge.name, " ", stats.*gauge.value, "\n");
+  }
+  AppendFamily(out, "fibers", "gauge", "unfinished fibers, by state");
+  for (const Figure& state : kFibers) {
+    absl::StrAppendFormat(&out, "baton_fibers{state=\"%s\"} %d\n", state.name,
+                          stats.*state.value);
+  }
+  for (const Figure& total : kTotals) {
+    const std::string name = absl::StrCat(total.name, "_total");
+    AppendFamily(out, name, "counter", total.meaning);
+    absl::StrAppend(&out, "baton_", name, " ", stats.*total.value, "\n");
+  }
+  AppendFamily(out, "spin_seconds_total", "counter", kSpinMeaning);
+  absl::StrAppendFormat(&out, "baton_spin_seconds_total %.9f\n",
+                        absl::ToDoubleSeconds(stats.spin_time));
+
+  AppendFamily(out, "queue_wait_seconds", "histogram",
+               "time from runnable to running, for one wait in 16");
+  uint64_t so_far = 0;
+  for (size_t i = 0; i <= kLastBucket; ++i) {
+    so_far += stats.queue_wait.counts[i];
+    absl::StrAppendFormat(
+        &out, "baton_queue_wait_seconds_bucket{le=\"%s\"} %d\n",
+        i == kLastBucket
+            ? "+Inf"
+            : absl::StrFormat("%.9f", static_cast<double>(BoundNs(i)) / 1e9),
+        so_far);
+  }
+  absl::StrAppendFormat(
+      &out,
+      "baton_queue_wait_seconds_sum %.9f\nbaton_queue_wait_seconds_count %d\n",
+      absl::ToDoubleSeconds(stats.queue_wait.sum), so_far);
+  return out;
+}
+
+std::string RatesHeading() {
+  return absl::StrFormat(kRatesRow, "running", "queued", "waiting", "blocked",
+                         "threads", "spawn/s", "handoff/s", "steal/s",
+                         "preempt/s", "retake/s", "spin%", "wait p99");
+}
+
+std::string RatesRow(const Stats& before, const Stats& after,
+                     absl::Duration elapsed) {
+  const auto rate = [&](uint64_t Stats::*total) {
+    return absl::StrFormat("%.0f",
+                           static_cast<double>(after.*total - before.*total) /
+                               absl::ToDoubleSeconds(elapsed));
+  };
+  QueueWaitHistogram waits = after.queue_wait;
+  for (size_t i = 0; i <= kLastBucket; ++i) {
+    waits.counts[i] -= before.queue_wait.counts[i];
+  }
+  const double spinning =
+      absl::FDivDuration(after.spin_time - before.spin_time, elapsed);
+  return absl::StrFormat(
+      kRatesRow, absl::StrCat(after.running),
+      absl::StrCat(after.unstarted + after.runnable),
+      absl::StrCat(after.waiting), absl::StrCat(after.blocked),
+      absl::StrCat(after.threads), rate(&Stats::spawned),
+      rate(&Stats::handoffs), rate(&Stats::steals), rate(&Stats::preemptions),
+      rate(&Stats::retakes), absl::StrFormat("%.1f", 100 * spinning),
+      PercentileBound(waits, 0.99));
+}
+
+std::string DumpJson(const internal::Dump& dump) {
+  auto fibers = nlohmann::ordered_json::array();
+  for (const internal::DumpEntry& entry : dump.entries) {
+    nlohmann::ordered_json fiber = {{"depth", entry.depth},
+                                    {"id", entry.id},
+                                    {"name", entry.name},
+                                    {"state", entry.state},
+                                    {"cancelled", entry.cancelled}};
+    if (!entry.reason.empty()) fiber["reason"] = entry.reason;
+    if (entry.tid != 0) {
+      fiber["tid"] = entry.tid;
+      fiber["for_ns"] = absl::ToInt64Nanoseconds(entry.time_in_state);
+    }
+    fibers.push_back(std::move(fiber));
+  }
+  return OneLine({{"version", 1},
+                  {"fibers", std::move(fibers)},
+                  {"unlisted", dump.unlisted}});
+}
+
+}  // namespace baton::inspect

@@ -1,0 +1,164 @@
+#include "tools/trace/timeline.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "bpf/recording.h"
+#include "nlohmann/json.hpp"
+#include "runtime/observe/names.h"
+
+namespace baton::trace {
+namespace {
+
+// The traced process chooses the numbers, and each makes a track.
+constexpr int kMaxSlots = 1024;
+
+bool IsSlot(int slot) { return slot >= 0 && slot < kMaxSlots; }
+
+// Viewers give thread 0 a meaning of its own.
+int TrackId(int slot) { return slot + 1; }
+
+std::string Microseconds(uint64_t ns) {
+  return absl::StrFormat("%d.%03d", ns / 1000, ns % 1000);
+}
+
+std::string Quoted(const std::string& text) {
+  return nlohmann::json(text).dump(-1, ' ', false,
+                                   nlohmann::json::error_handler_t::replace);
+}
+
+std::string HowItEnded(const baton_event& run) {
+  switch (run.kind) {
+    case BATON_RUN_WAITED:
+      return absl::StrCat("waited: ", internal::WaitReasonName(run.detail));
+    case BATON_RUN_RELEASED:
+      return "gave up the slot";
+    case BATON_RUN_PREEMPTED:
+      return "preempted";
+    case BATON_RUN_RETAKEN:
+      return run.detail != 0 ? "blocked; slot retaken"
+                             : "overran; slot retaken";
+    default:
+      return "finished";
+  }
+}
+
+}  // namespace
+
+Timeline::~Timeline() { Close().IgnoreError(); }
+
+absl::Status Timeline::Open(const std::string& path) {
+  path_ = path;
+  file_ = std::fopen(path.c_str(), "we");
+  if (file_ == nullptr)
+    return absl::ErrnoToStatus(errno, "cannot write " + path);
+  std::fputs(
+      R"({"displayTimeUnit":"ns","otherData":{"version":1},"traceEvents":[)"
+      "\n"
+      R"({"ph":"M","pid":1,"name":"process_name","args":{"name":"baton"}})",
+      file_);
+  return absl::OkStatus();
+}
+
+absl::Status Timeline::Close() {
+  if (file_ == nullptr) return absl::OkStatus();
+  std::fputs("\n]}\n", file_);
+  const bool failed = std::ferror(file_) != 0;
+  if (std::fclose(std::exchange(file_, nullptr)) != 0 || failed) {
+    return absl::ErrnoToStatus(errno != 0 ? errno : EIO,
+                               "cannot write " + path_);
+  }
+  return absl::OkStatus();
+}
+
+void Timeline::Add(const baton_event& event) {
+  if (!IsSlot(event.slot)) return;
+  if (++events_ > kMaxEvents) {
+    ++left_out_;
+  } else if (event.kind == BATON_STOLE) {
+    AddSteal(event);
+  } else if (event.kind == BATON_SPUN) {
+    WriteSlice(event.slot, event.begin_ns, event.end_ns, R"("[spin]")", "{}");
+  } else {
+    AddRun(event);
+  }
+}
+
+Timeline::Track& Timeline::TrackOf(int slot) {
+  const auto [track, is_new] = tracks_.try_emplace(slot);
+  if (is_new) {
+    absl::FPrintF(file_,
+                  ",\n"
+                  R"({"ph":"M","pid":1,"tid":%d,"name":"thread_name",)"
+                  R"("args":{"name":"slot %d"}})",
+                  TrackId(slot), slot);
+  }
+  return track->second;
+}
+
+void Timeline::AddRun(const baton_event& event) {
+  Track& track = TrackOf(event.slot);
+  const uint64_t begin_ns =
+      std::max<uint64_t>(event.begin_ns, track.free_from_ns);
+  const std::string name = StoredName(event.name);
+  WriteSlice(event.slot, begin_ns, event.end_ns,
+             Quoted(name.empty() ? "fiber" : name),
+             absl::StrFormat(R"({"fiber":%d,"tid":%d,"then":"%s"})",
+                             event.fiber, event.tid, HowItEnded(event)));
+  if (event.handed != 0 && track.last_run_ns != 0) {
+    WriteArrow("handoff", event.slot, track.last_run_ns, event.slot, begin_ns);
+  }
+  track.last_run_ns = track.free_from_ns - 1;
+}
+
+void Timeline::AddSteal(const baton_event& event) {
+  const int victim = event.detail;
+  if (!IsSlot(victim)) return;
+  // An arrow needs a slice at each end. These last a nanosecond, so they nest
+  // in whatever else is there.
+  const uint64_t at = event.begin_ns;
+  for (const auto& [slot, name] :
+       {std::pair(victim, "[stolen]"), std::pair(event.slot, "[steal]")}) {
+    TrackOf(slot);
+    absl::FPrintF(file_,
+                  ",\n"
+                  R"({"ph":"X","pid":1,"tid":%d,"ts":%s,"dur":0.001,)"
+                  R"("name":"%s","args":{"fibers":%d,"first":%d}})",
+                  TrackId(slot), Microseconds(at), name, event.stolen,
+                  event.fiber);
+  }
+  WriteArrow("steal", victim, at, event.slot, at);
+}
+
+void Timeline::WriteSlice(int slot, uint64_t begin_ns, uint64_t end_ns,
+                          const std::string& name,
+                          const std::string& arguments) {
+  Track& track = TrackOf(slot);
+  begin_ns = std::max(begin_ns, track.free_from_ns);
+  track.free_from_ns = std::max(end_ns, begin_ns + 1);
+  absl::FPrintF(
+      file_,
+      ",\n"
+      R"({"ph":"X","pid":1,"tid":%d,"ts":%s,"dur":%s,"name":%s,"args":%s})",
+      TrackId(slot), Microseconds(begin_ns),
+      Microseconds(track.free_from_ns - begin_ns), name, arguments);
+}
+
+void Timeline::WriteArrow(const char* name, int from_slot, uint64_t from_ns,
+                          int to_slot, uint64_t to_ns) {
+  ++arrows_;
+  const auto write_end = [&](const char* phase, int slot, uint64_t ns) {
+    absl::FPrintF(file_,
+                  ",\n"
+                  R"({"ph":"%s","bp":"e","pid":1,"tid":%d,"ts":%s,"id":%d,)"
+                  R"("cat":"baton","name":"%s"})",
+                  phase, TrackId(slot), Microseconds(ns), arrows_, name);
+  };
+  write_end("s", from_slot, from_ns);
+  write_end("f", to_slot, to_ns);
+}
+
+}  // namespace baton::trace

@@ -1,0 +1,58 @@
+// Writes events as they come, in the Trace Event format that Perfetto opens.
+
+#ifndef BATON_TOOLS_TRACE_TIMELINE_H_
+#define BATON_TOOLS_TRACE_TIMELINE_H_
+
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <string>
+
+#include "absl/status/status.h"
+#include "bpf/trace_types.h"
+
+namespace baton::trace {
+
+class Timeline {
+ public:
+  // About 250 MB, which is near what a browser can load.
+  static constexpr uint64_t kMaxEvents = 1'000'000;
+
+  Timeline() = default;
+  ~Timeline();
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+
+  absl::Status Open(const std::string& path);
+  void Add(const baton_event& event);
+  absl::Status Close();
+
+  // Events beyond kMaxEvents.
+  uint64_t left_out() const { return left_out_; }
+
+ private:
+  struct Track {
+    uint64_t free_from_ns = 0;  // Slices on a track must not overlap.
+    uint64_t last_run_ns = 0;   // A moment inside the latest run.
+  };
+
+  Track& TrackOf(int slot);
+  void AddRun(const baton_event& event);
+  void AddSteal(const baton_event& event);
+  // `name` and `arguments` are JSON.
+  void WriteSlice(int slot, uint64_t begin_ns, uint64_t end_ns,
+                  const std::string& name, const std::string& arguments);
+  void WriteArrow(const char* name, int from_slot, uint64_t from_ns,
+                  int to_slot, uint64_t to_ns);
+
+  std::string path_;
+  std::FILE* file_ = nullptr;
+  std::map<int, Track> tracks_;
+  uint64_t events_ = 0;
+  uint64_t left_out_ = 0;
+  uint64_t arrows_ = 0;
+};
+
+}  // namespace baton::trace
+
+#endif  // BATON_TOOLS_TRACE_TIMELINE_H_
