@@ -20,6 +20,8 @@ int BenchMain(cli::CommandLine& line) {
       {"server", "tail latency and CPU per request, on sockets", ServerSuite},
       {"memory", "the size of a fiber", MemorySuite},
       {"growth", "cost at ten times the usual size", GrowthSuite},
+      {"traced", "the tracer against the clock, and what is always on",
+       TracedSuite},
   };
   return RunBenchCommand(line, kSuites);
 }

@@ -17,6 +17,7 @@ Suite PreemptSuite(const Settings& settings);
 Suite BlockingSuite(const Settings& settings);
 Suite MemorySuite(const Settings& settings);
 Suite GrowthSuite(const Settings& settings);
+Suite TracedSuite(const Settings& settings);
 
 }  // namespace baton::bench
 

@@ -1,0 +1,128 @@
+// The suite that checks the tracer against the clock, and prices what is always
+// on.
+
+#include <sys/sdt.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdint>
+
+#include "bpf/tracer.h"
+#include "runtime/sched/counters.h"
+#include "runtime/sched/enqueue.h"
+#include "tools/bench/harness/measure.h"
+#include "tools/bench/suites/fibers.h"
+#include "tools/bench/suites/rows.h"
+#include "tools/bench/suites/suites.h"
+
+namespace baton::bench {
+namespace {
+
+absl::StatusOr<Sample> TraceRing(const Row::Run& ring) {
+  const absl::Status available = trace::Tracer::CheckAvailable();
+  if (!available.ok()) return Skip(std::string(available.message()));
+  const auto tracer = trace::Tracer::Load(getpid());
+  Must(tracer.status());
+  Must((*tracer)->AttachProbes({"/proc/self/exe"}));
+  (*tracer)->Start();
+  Must(ring().status());
+  (*tracer)->Stop();
+
+  const trace::Recording recording = (*tracer)->Read();
+  const auto mean = [&](baton_metric metric) {
+    const baton_tally total = recording.histograms[metric].Total();
+    return static_cast<double>(total.total_ns) /
+           static_cast<double>(total.count);
+  };
+  return Sample{{"time", mean(BATON_HANDOFF)},
+                {"wake", mean(BATON_HANDOFF_WAKE)},
+                {"switch", mean(BATON_HANDOFF_SWITCH)},
+                {"return", mean(BATON_HANDOFF_RETURN)},
+                {"probed", mean(BATON_HANDOFF_PROBED)},
+                {"trap", static_cast<double>(recording.trap_ns)}};
+}
+
+Table TracedHandoffTable() {
+  Table table{.name = "handoff",
+              .title = "A handoff in a channel ring of 2",
+              .metrics = {kTime,
+                          {"wake", "wake call"},
+                          {"switch", "until switch"},
+                          {"return", "return"},
+                          {"probed", "with probes"},
+                          {"trap", "one trap"}},
+              .timeout = absl::Seconds(30)};
+  const Row::Run ring = InFiber([] { return ChannelRing(2); });
+  table.Add("timed", ring);
+  table.Add("traced", [=] { return TraceRing(ring); });
+  return table;
+}
+
+template <class Step>
+Sample RepeatAlone(Step step) {
+  return Repeat([&] {
+    constexpr int64_t kSteps = 10'000;
+    for (int64_t i = 0; i < kSteps; ++i) step(i);
+    return kSteps;
+  });
+}
+
+// A fiber that never waits passes these four.
+Sample ProbesAlone() {
+  return RepeatAlone([](int64_t fiber) {
+    STAP_PROBE2(baton_bench, spawn, fiber, fiber);
+    STAP_PROBE3(baton_bench, start, fiber, fiber, fiber);
+    STAP_PROBE3(baton_bench, resume, fiber, fiber, 0);
+    STAP_PROBE2(baton_bench, end, fiber, fiber);
+  });
+}
+
+// And is counted so.
+Sample CountersAlone() {
+  using internal::Counter;
+  static internal::Counters counters(false);
+  return RepeatAlone([](int64_t fiber) {
+    for (const Counter counter : {Counter::kSpawned, Counter::kRseqPushes,
+                                  Counter::kStarted, Counter::kFinished}) {
+      counters.Add(counter);
+    }
+    if (internal::SampleTime() != 0) counters.AddQueueWait(fiber);
+  });
+}
+
+// Two builds differ by more than 1% through code placement alone. So the
+// instrumentation of the cheapest operation is timed by itself.
+Table AlwaysOnTable() {
+  Table table{.name = "always-on",
+              .title = "An empty fiber, and its instrumentation run alone",
+              .metrics = {kTime}};
+  table.Add("spawn and finish",
+            InFiber([] { return SpawnBatch({.tasks = 1000}); }));
+  table.Add("detached probes", ProbesAlone);
+  table.Add("counters", CountersAlone);
+  return table;
+}
+
+Formula PercentOfFiber(const char* row) {
+  return [row](const Medians& of) {
+    return 100 * of({"always-on", row}) / of({"always-on", "spawn and finish"});
+  };
+}
+
+}  // namespace
+
+Suite TracedSuite(const Settings& /*settings*/) {
+  const Formula disagreement = [](const Medians& of) {
+    return 100 *
+           std::abs(of({"handoff", "traced"}) / of({"handoff", "timed"}) - 1);
+  };
+  return {.tables = {TracedHandoffTable(), AlwaysOnTable()},
+          .targets = {
+              AtMost(25, "traced handoff, % off the timed one", disagreement),
+              AtMost(1, "detached probes, % of an empty fiber",
+                     PercentOfFiber("detached probes")),
+              AtMost(2, "counters, % of an empty fiber",
+                     PercentOfFiber("counters"))}};
+}
+
+}  // namespace baton::bench
