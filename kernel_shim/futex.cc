@@ -34,10 +34,13 @@ int GrowFutexHash(int buckets) {
 namespace internal {
 
 void Lock::LockContended() {
-  // In all, about what it costs to sleep and be woken. The pauses grow so that a
-  // busy holder keeps the cache line for several sections in a row.
+  // In all, long enough to outlast a holder that was interrupted, as by the
+  // watchdog. The pauses grow so that a busy holder keeps the cache line for
+  // several sections in a row.
   constexpr int kLongestPause = 256;
-  for (int pauses = 8; pauses <= kLongestPause; pauses += pauses / 2) {
+  constexpr int kRounds = 14;
+  for (int round = 0; round < kRounds; ++round) {
+    const int pauses = std::min(16 << round, kLongestPause);
     for (int i = 0; i < pauses; ++i) kernel::CpuRelax();
     uint32_t state = word_.load(std::memory_order_relaxed);
     if (state == kFree &&

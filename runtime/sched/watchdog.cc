@@ -109,14 +109,19 @@ class Watchdog {
     if (now_ < due)
       return Tick(std::max({due, start + Period() * 3 / 4, Soonest()}));
 
+    // A fiber that is busy spawning mostly keeps its own children waiting, and
+    // they are none the worse for it.
+    const bool spawning = spawned >= kSpawningRun;
+    if (spawning && now_ - start < kLongestPeriod) {
+      return Tick(std::max(start + kLongestPeriod, Soonest()));
+    }
+
     const bool wanted = SlotWanted(safe_until);
     if (wanted) {
       slot_.preempt_epoch.store(epoch_, std::memory_order_relaxed);
       holder->attention.store(true, std::memory_order_release);
     }
-    // A fiber that is busy spawning overruns, but mostly keeps its own children
-    // waiting, and stops at the flag.
-    if (spawned < kSpawningRun) NoteTrouble();
+    if (!spawning) NoteTrouble();
     if (!running) return Tick(now_ + Period());
     if (!wanted && now_ >= safe_until && now_ - start < ShortestPeriod()) {
       return Lurk(word);  // On spare time, and only just begun.
@@ -361,6 +366,7 @@ class Watchdog {
     }
     if (loose_count_ == loose_.size()) UnpinLoose();
     loose_[loose_count_++] = &holder;
+    if (!blocked || !NewWorkWaits()) UnpinLoose();
     Hold(slot_);
   }
 

@@ -77,19 +77,20 @@ void CountDown(Node* node, WakeList& wake) {
 Job* FinishAndUnlock(Task* task, bool claim) {
   WakeList wake;
   Job* sibling = nullptr;
-  if (Node* parent = task->parent) {
-    claim = claim && parent->joiners.load(std::memory_order_relaxed) != 0;
-    if (claim || task->is_member) {
-      const std::lock_guard guard(parent->lock);
-      if (task->is_member) CountDown(parent, wake);
-      if (claim) {
-        sibling = ClaimChild(parent);
-        PrefetchBlock(parent->unclaimed);
-      }
+  Node* parent = task->parent;
+  claim = claim && parent != nullptr &&
+          parent->joiners.load(std::memory_order_relaxed) != 0;
+  const bool visit_parent = claim || task->is_member;
+  if (visit_parent) {
+    parent->lock.lock();
+    if (task->is_member) CountDown(parent, wake);
+    if (claim) {
+      sibling = ClaimChild(parent);
+      PrefetchBlock(parent->unclaimed);
     }
   }
   CountDown(task, wake);
-  ReleaseAndUnlock(task);
+  ReleaseAndUnlock(task, visit_parent);
   return sibling;
 }
 

@@ -106,18 +106,16 @@ void Link(Node* child, Node* parent) {
   if (parent->unclaimed == nullptr) parent->unclaimed = child;
 }
 
-void ReleaseAndUnlock(Node* node) {
+void ReleaseAndUnlock(Node* node, bool parent_locked) {
   while (--node->holds == 0) {
     Node* parent = std::exchange(node->parent, nullptr);
     node->lock.unlock();
-    if (parent != nullptr) {
-      parent->lock.lock();
-      Unlink(node, parent);
-    }
-    node->Unref();
-    if (parent == nullptr) return;
-    node = parent;
+    if (parent == nullptr) return node->Unref();
+    if (!std::exchange(parent_locked, false)) parent->lock.lock();
+    Unlink(node, parent);
+    std::exchange(node, parent)->Unref();
   }
+  if (parent_locked) node->parent->lock.unlock();
   node->lock.unlock();
 }
 

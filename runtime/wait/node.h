@@ -78,8 +78,9 @@ void Cancel(Node* node);
 void Link(Node* child, Node* parent);
 
 // Drops a hold on `node`, and unlocks it. With the last hold it leaves the tree
-// and loses the tree's reference.
-void ReleaseAndUnlock(Node* node);
+// and loses the tree's reference. If the caller has its parent's lock too, that
+// is released as well.
+void ReleaseAndUnlock(Node* node, bool parent_locked = false);
 
 // Makes `node`, on which the caller has a hold, a root.
 void Uproot(Node* node);
