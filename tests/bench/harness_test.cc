@@ -78,6 +78,12 @@ TEST(Statistics, ValuesKeepThreeDigitsInAFittingUnit) {
   EXPECT_EQ(FormatValue(NAN, Unit::kBytes), "-");
 }
 
+TEST(Statistics, ADisturbedSuiteSaysSo) {
+  EXPECT_THAT(TargetGrid({.stolen = 0.01}).notes, ElementsAre());
+  EXPECT_THAT(TargetGrid({.stolen = 0.3}).notes,
+              ElementsAre(HasSubstr("withheld 30%")));
+}
+
 TEST(Instruments, CountTheSystemCallsOfAllThreads) {
   const auto sample = SampleInChild(
       []() -> absl::StatusOr<Sample> {

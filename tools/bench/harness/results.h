@@ -58,6 +58,7 @@ struct SuiteResult {
   std::vector<TableResult> tables = {};
   std::vector<TargetResult> targets = {};
   std::vector<Sweep> sweeps = {};
+  double stolen = 0;  // The share of CPU time that a hypervisor withheld.
 };
 
 // One thing to know about the machine or the build, such as its kernel.

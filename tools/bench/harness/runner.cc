@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -22,6 +23,22 @@ struct Job {
   int samples;
   RowResult result;
 };
+
+// Ticks of all CPUs since boot.
+struct CpuTicks {
+  double all = 0;
+  double stolen = 0;
+};
+
+CpuTicks ReadCpuTicks() {
+  std::ifstream file("/proc/stat");
+  std::string label;
+  file >> label;
+  CpuTicks ticks;
+  // The eighth column is the stolen time; those after it repeat earlier ones.
+  for (int i = 0; i < 8 && file >> ticks.stolen; ++i) ticks.all += ticks.stolen;
+  return ticks;
+}
 
 void TakeSample(Job& job) {
   absl::StatusOr<Sample> sample =
@@ -112,9 +129,15 @@ SuiteResult RunSuite(const std::string& name, const Suite& suite,
                       {.name = row.name}});
     }
   }
+  const CpuTicks before = ReadCpuTicks();
   RunJobs(jobs, options);
+  const CpuTicks after = ReadCpuTicks();
 
   SuiteResult result{.name = name, .sweeps = suite.sweeps};
+  // Less than a second of ticks is too coarse to tell.
+  if (const double ticks = after.all - before.all; ticks >= 100) {
+    result.stolen = (after.stolen - before.stolen) / ticks;
+  }
   const Table* table = nullptr;
   for (Job& job : jobs) {
     if (std::exchange(table, job.table) != job.table) {

@@ -95,13 +95,19 @@ Grid TableGrid(const TableResult& table) {
   return grid;
 }
 
-Grid TargetGrid(const std::vector<TargetResult>& targets) {
+Grid TargetGrid(const SuiteResult& suite) {
   Grid grid{.cells = {{"target", "measured", "bound", "verdict"}}};
-  for (const TargetResult& target : targets) {
+  for (const TargetResult& target : suite.targets) {
     grid.cells.push_back(
         {target.what, FormatCount(target.value),
          absl::StrCat(target.at_most ? "≤ " : "≥ ", target.limit),
          std::string(target.Verdict())});
+  }
+  if (suite.stolen > 0.05) {
+    grid.notes.push_back(
+        absl::StrFormat("The hypervisor withheld %.0f%% of the CPUs' time, so "
+                        "these figures are unreliable.",
+                        suite.stolen * 100));
   }
   return grid;
 }

@@ -22,11 +22,12 @@ std::string FormatValue(double value, Unit unit);
 struct Grid {
   // The first row holds the headings; the first column, names.
   std::vector<std::vector<std::string>> cells;
-  std::vector<std::string> notes = {};  // Why rows are absent.
+  std::vector<std::string> notes = {};  // Such as why a row is absent.
 };
 
 Grid TableGrid(const TableResult& table);
-Grid TargetGrid(const std::vector<TargetResult>& targets);
+// Notes it if a hypervisor disturbed the suite.
+Grid TargetGrid(const SuiteResult& suite);
 
 }  // namespace baton::bench
 

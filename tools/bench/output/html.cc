@@ -60,6 +60,14 @@ std::string Cells(const Grid& grid) {
   return html + "</table></div>\n";
 }
 
+std::string Notes(const Grid& grid) {
+  std::string html;
+  for (const std::string& note : grid.notes) {
+    html += Element("p", note, " class=note");
+  }
+  return html;
+}
+
 std::string TableToHtml(const TableResult& table) {
   const Grid grid = TableGrid(table);
   const std::string plot = BarPlot(table);
@@ -72,17 +80,15 @@ std::string TableToHtml(const TableResult& table) {
                                            ". All figures"),
                     Cells(grid), "</details>\n");
   }
-  for (const std::string& note : grid.notes) {
-    html += Element("p", note, " class=note");
-  }
-  return html;
+  return html + Notes(grid);
 }
 
 std::string SuiteToHtml(const SuiteResult& suite) {
+  const Grid targets = TargetGrid(suite);
   std::string html =
       absl::StrCat(Element("h2", suite.name + ": " + suite.summary,
                            " id='" + EscapeMarkup(suite.name) + "'"),
-                   "\n", Cells(TargetGrid(suite.targets)));
+                   "\n", Cells(targets), Notes(targets));
   for (const Sweep& sweep : suite.sweeps) {
     absl::StrAppend(&html, "<p>", SweepPlot(suite, sweep), "</p>\n");
   }

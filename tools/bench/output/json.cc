@@ -65,6 +65,7 @@ Json TableToJson(const TableResult& table) {
 Json SuiteToJson(const SuiteResult& suite) {
   Json json = {{"name", suite.name},
                {"summary", suite.summary},
+               {"stolen", suite.stolen},
                {"tables", Json::array()},
                {"targets", Json::array()}};
   for (const TableResult& table : suite.tables) {

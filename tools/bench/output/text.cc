@@ -79,7 +79,7 @@ std::string SuiteToText(const SuiteResult& suite) {
     absl::StrAppend(&text, "\n", Plain(table.title), "\n",
                     GridToText(TableGrid(table)));
   }
-  return text + GridToText(TargetGrid(suite.targets));
+  return text + GridToText(TargetGrid(suite));
 }
 
 }  // namespace baton::bench

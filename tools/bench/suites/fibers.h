@@ -34,11 +34,6 @@ Sample ChannelRing(int size, bool timers = false);
 // Starts fibers that wait until the process ends.
 void StartWaitingFibers(int count);
 
-// One slot that nothing takes from its holder, so that what it spawns stays
-// queued.
-inline const Options kUndisturbed = {.slots = 1,
-                                     .preemption = Preemption::kCooperative};
-
 }  // namespace baton::bench
 
 #endif  // BATON_TOOLS_BENCH_SUITES_FIBERS_H_

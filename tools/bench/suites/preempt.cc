@@ -158,9 +158,12 @@ Table ComputeTable() {
               .samples = 3};
   table.Add("baton", InFiber([=] { return ScopeBatch(batch); }));
   table.Add("pool, thread per CPU", PoolBatch(batch, kThreadPerCpu));
-  table.Add("pool of 64", PoolBatch(batch, 64));
-  table.Add("thread per task", ThreadPerTaskBatch(batch));
-  table.rows.push_back(GoRow(batch.GoArguments()));
+  // No target needs the other rows, and the whole batch takes a second.
+  Batch half = batch;
+  half.tasks /= 2;
+  table.Add("pool of 64", PoolBatch(half, 64));
+  table.Add("thread per task", ThreadPerTaskBatch(half));
+  table.rows.push_back(GoRow(half.GoArguments()));
   return table;
 }
 

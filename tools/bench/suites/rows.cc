@@ -30,7 +30,9 @@ Row::Run ThreadPerTaskBatch(const Batch& batch) {
   return [=] {
     GrowFutexHash();
     ThreadPerTask threads;
-    return PostBatch(threads, batch);
+    Sample sample = PostBatch(threads, batch);
+    sample.erase("threads");  // They have ended, so it is not their peak.
+    return sample;
   };
 }
 

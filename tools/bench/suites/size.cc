@@ -1,6 +1,7 @@
 // The suites about having many fibers: memory and growth.
 
 #include <atomic>
+#include <cstdlib>
 #include <functional>
 #include <string>
 #include <utility>
@@ -18,6 +19,16 @@ namespace {
 
 constexpr int kQueuedTasks = 200'000;
 constexpr int kWaitingTasks = 2000;
+
+// Runs a row in a fiber on one slot that nothing takes from it, so that what it
+// spawns stays queued.
+Row::Run Undisturbed(Row::Run run) {
+  return [in_fiber = InFiber(std::move(run),
+                             {.slots = 1, .time_slice = absl::Hours(1)})] {
+    setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
+    return in_fiber();
+  };
+}
 
 // What `allocate` adds to the process for each of `count` things.
 Sample MeasureMemory(int count, absl::FunctionRef<void()> allocate) {
@@ -48,26 +59,18 @@ Table QueuedMemoryTable() {
                   "started",
               .metrics = {{"resident", "resident", Unit::kBytes}},
               .samples = 3};
+  table.Add("baton Spawn", Undisturbed([] {
+              return MeasureQueued([](auto task) { Spawn(task).Detach(); });
+            }));
+  table.Add("baton Scope", Undisturbed([] {
+              Scope scope;
+              return MeasureQueued([&](auto task) { scope.Spawn(task); });
+            }));
   table.Add(
-      "baton Spawn",
-      InFiber(
-          [] { return MeasureQueued([](auto task) { Spawn(task).Detach(); }); },
-          kUndisturbed));
-  table.Add("baton Scope",
-            InFiber(
-                [] {
-                  Scope scope;
-                  return MeasureQueued([&](auto task) { scope.Spawn(task); });
-                },
-                kUndisturbed));
-  table.Add("baton Executor", InFiber(
-                                  [] {
-                                    Executor executor;
-                                    return MeasureQueued([&](auto task) {
-                                      Must(executor.Schedule(task));
-                                    });
-                                  },
-                                  kUndisturbed));
+      "baton Executor", Undisturbed([] {
+        Executor executor;
+        return MeasureQueued([&](auto task) { Must(executor.Schedule(task)); });
+      }));
   table.Add("plain pool", [] {
     PlainPool pool(/*threads=*/0);
     return MeasureQueued([&](auto task) { pool.Post(task); });
@@ -156,7 +159,7 @@ Suite GrowthSuite(const Settings& /*settings*/) {
   Suite suite;
   AddGrowth(suite, "queued", "Queue so many fibers, then run them: one fiber",
             100'000, [](int size) {
-              return InFiber([=] { return QueueThenRun(size); }, kUndisturbed);
+              return Undisturbed([=] { return QueueThenRun(size); });
             });
   AddGrowth(
       suite, "asleep", "A channel ring of so many fibers: one handoff", 900,
