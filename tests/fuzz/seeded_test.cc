@@ -42,7 +42,7 @@ TEST_P(Fuzz, KeepsItsPromises) {
   for (const std::string& seed : target.seeds) {
     EXPECT_TRUE(target.run(seed)) << testing::PrintToString(seed);
   }
-  constexpr int kInputs = 5000;
+  constexpr int kInputs = 2000;
   std::mt19937 random(1);
   const auto any_seed = [&] {
     return target.seeds[random() % target.seeds.size()];

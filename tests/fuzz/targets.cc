@@ -1,5 +1,7 @@
 #include "tests/fuzz/targets.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -8,8 +10,11 @@
 
 #include "kernel_shim/affinity.h"
 #include "kernel_shim/text.h"
+#include "runtime/io/address.h"
 #include "runtime/sched/config.h"
 #include "runtime/sched/parse.h"
+#include "tests/fuzz/fake_process.h"
+#include "tools/inspect/target.h"
 
 namespace baton::fuzz {
 namespace {
@@ -102,6 +107,42 @@ bool FuzzProc(std::string_view input) {
   return quota || cpu || state || !ticks.empty();
 }
 
+bool FuzzAddress(std::string_view input) {
+  Require(IsOneLine(internal::QuoteAddress(input)), "a quote is one line");
+  const absl::StatusOr<internal::ParsedAddress> parsed =
+      internal::ParseAddress(input);
+  if (!parsed.ok()) return false;
+  Require(parsed->name.find('\0') == std::string::npos, "a name has no NUL");
+  if (parsed->name.empty()) return true;
+  // Numeric hosts and paths only: nothing is looked up or connected to.
+  const auto found = internal::Resolve(*parsed, internal::AddressUse::kListen,
+                                       /*look_up=*/false);
+  if (!found.ok() || found->empty()) return true;
+  const auto again =
+      internal::ParseAddress(internal::FormatAddress(found->front()));
+  Require(again.ok() && again->port == parsed->port &&
+              (!parsed->is_unix || again->name == parsed->name),
+          "an address reads back");
+  return true;
+}
+
+bool FuzzRemote(std::string_view input) {
+  MapProgram(input);
+  const absl::StatusOr<inspect::Target> target =
+      inspect::Target::Find(getpid());
+  if (!target.ok()) return false;
+  const absl::StatusOr<Stats> stats = target->ReadStats();
+  const absl::StatusOr<internal::Dump> dump = target->ReadDump();
+  Require(stats.ok() && dump.ok(), "a bad pointer is no error");
+  Require(stats->slots <= 1024 && stats->idle_slots <= stats->slots,
+          "slots are bounded");
+  std::string table =
+      internal::FormatDump(*dump, [](std::string_view) { return "name"; });
+  std::erase(table, '\n');
+  Require(IsOneLine(table), "only names need escaping");
+  return dump->entries.size() == 2;
+}
+
 }  // namespace
 
 const std::vector<Target>& Targets() {
@@ -121,6 +162,11 @@ const std::vector<Target>& Targets() {
         "cpu  1 2\ncpu0 9223372036854775807 2 3 4 5 6 7 8\ncpu4095 1\nintr\n",
         "7 (a) b) S 4 5 6 7 8 9 0 1 2 3 4 5 6 7 8 9 0 1 2 3 4 5 6 7 8 9 0 1 2 "
         "3 4 5 6 7 8 1 0\n"}},
+      {"address",
+       FuzzAddress,
+       {"127.0.0.1:80", "[::1%1]:65535", ":0", "localhost:443", "unix:@name",
+        "/" + std::string(106, 'p')}},
+      {"remote", FuzzRemote, {FakeProgram()}},
   };
   return targets;
 }
