@@ -1,6 +1,7 @@
 #include "tools/doctor/checks.h"
 
 #include <linux/bpf.h>
+#include <linux/capability.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -264,6 +265,13 @@ intptr_t TryLoadingBpf() {
   return fd;
 }
 
+bool IsAdministrator() {
+  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+  Syscall(SYS_capget, &header, &sets);
+  return (sets[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN)) != 0;
+}
+
 Finding CheckBpf() {
   Finding absence = {
       .name = "bpf",
@@ -272,12 +280,16 @@ Finding CheckBpf() {
       .cost = "no baton trace; programs that use baton lose nothing",
       .fix = "mount /sys, on a kernel built with CONFIG_DEBUG_INFO_BTF"};
   const intptr_t result = TryLoadingBpf();
-  if (result < 0) {
-    absence.detail = Refusal("bpf", result);
+  const bool has_rights = result >= 0 && IsAdministrator();
+  if (!has_rights) {
+    absence.detail =
+        result < 0 ? Refusal("bpf", result)
+                   : "programs load, but may not attach to a process's probes";
     absence.fix =
-        "trace as root, or with CAP_BPF and CAP_PERFMON, and " + Allow("bpf");
+        "trace as root, or with CAP_BPF, CAP_PERFMON and CAP_SYS_ADMIN, and " +
+        Allow("bpf");
   }
-  return Unless(result >= 0 && access("/sys/kernel/btf/vmlinux", R_OK) == 0,
+  return Unless(has_rights && access("/sys/kernel/btf/vmlinux", R_OK) == 0,
                 "tracing programs can be loaded", std::move(absence));
 }
 
