@@ -38,6 +38,23 @@ uint64_t CountSleeps() {
   return usage.ru_nvcsw;
 }
 
+// Sees to it that the watchdog will look at the run that has just begun.
+void AlertWatchdog(Slot& slot, bool spare_time, int64_t now) {
+  const bool signalling = slot.signalling.load(std::memory_order_relaxed);
+  const bool rouse = spare_time || slot.watch.load() != Watch::kTicking;
+  // A waker that we cut short is still runnable, and would be in its way.
+  const bool waker_left =
+      signalling && slot.handing_off.load(std::memory_order_relaxed);
+  // A yield can also give the CPU to another process, so not while all is calm.
+  const bool watched = spare_time || signalling ||
+                       slot.sentinel_wanted.load(std::memory_order_relaxed);
+  if (watched && (rouse || waker_left || WatchdogIsDue(slot, now))) {
+    LetWatchdogRun(slot, rouse);
+  } else if (rouse) {
+    RouseWatchdog(slot);
+  }
+}
+
 // Takes up a grant, if the permit came with one.
 bool TakeGrant(Worker& self) {
   self.slot = self.grant.exchange(nullptr, std::memory_order_acquire);
@@ -162,10 +179,9 @@ void BeginRun(Worker& self, bool handed) {
   self.attention.store(false, std::memory_order_relaxed);
 
   const bool spare_time = turn.on_spare_time;
-  const bool signalling = slot.signalling.load(std::memory_order_relaxed);
   // It saves the watchdog one of two looks before it may signal this thread.
   self.has_slept = self.has_slept || handed;
-  if (self.has_slept && signalling) {
+  if (self.has_slept && slot.signalling.load(std::memory_order_relaxed)) {
     self.has_slept = false;
     self.sleeps.store(CountSleeps(), std::memory_order_relaxed);
   }
@@ -182,12 +198,7 @@ void BeginRun(Worker& self, bool handed) {
   // go to sleep on a run that does not wake it.
   slot.word.exchange(self.word);
   Chaos();
-  if (spare_time || slot.watch.load() != Watch::kTicking) RouseWatchdog(slot);
-  // A waker that we cut short is still runnable, and would be in its way.
-  const bool waker_left =
-      signalling && slot.handing_off.load(std::memory_order_relaxed);
-  if (spare_time || waker_left || WatchdogIsDue(slot, now))
-    LetWatchdogRun(slot);
+  AlertWatchdog(slot, spare_time, now);
   ArmSentinel(slot);
   BATON_PROBE(resume, self.fiber_id.load(std::memory_order_relaxed), slot.index,
               handed ? 1 : 0);

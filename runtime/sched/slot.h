@@ -130,6 +130,7 @@ struct Slot {
   std::atomic<uint64_t> preempt_epoch{0};  // The run that should give way.
   std::atomic<Watch> watch{Watch::kAsleep};
   std::atomic<int64_t> watchdog_due{kNever};  // Zero while it is awake.
+  std::atomic<bool> holder_yields{false};     // It is in LetWatchdogRun.
   std::atomic<bool> handing_off{false};  // The last holder is still waking.
   std::atomic<bool> signalling{false};   // The watchdog has lately had to.
   std::atomic<bool> sentinel_wanted{false};

@@ -72,6 +72,11 @@ class Watchdog {
   // Looks at the slot, acts, and waits until it is worth looking again.
   void Look() {
     runtime.shared_counters.Add(Counter::kWatchdogWakeups);
+    // A holder that yields while we are runnable puts us in credit for many
+    // looks, so let it.
+    if (slot_.holder_yields.exchange(false, std::memory_order_relaxed)) {
+      kernel::YieldCpu();
+    }
     slot_.watch.store(Watch::kTicking, std::memory_order_relaxed);
     now_ = kernel::Now();
     if (now_ - last_block_ > kSentinelStay) {
@@ -455,11 +460,15 @@ void WakeWatchdog(Slot& slot) {
   }
 }
 
-void LetWatchdogRun(Slot& slot) {
+void LetWatchdogRun(Slot& slot, bool rouse) {
   constexpr int kMaxYields = 4;
   // Unpinned, the two need not share a CPU.
-  if (CpuOf(slot.placement.load(std::memory_order_relaxed)) < 0) return;
-  for (int i = 0; i < kMaxYields; ++i) {
+  const bool pinned =
+      CpuOf(slot.placement.load(std::memory_order_relaxed)) >= 0;
+  slot.holder_yields.store(pinned && rouse, std::memory_order_relaxed);
+  if (rouse) RouseWatchdog(slot);
+  slot.holder_yields.store(false, std::memory_order_relaxed);
+  for (int i = 0; pinned && i < kMaxYields; ++i) {
     kernel::YieldCpu();
     if (!WatchdogIsDue(slot, kernel::Now())) return;
   }

@@ -32,8 +32,8 @@ inline bool WatchdogIsDue(const Slot& slot, int64_t now) {
 // The kernel lets the watchdog take the CPU from a fiber only if it has not had
 // more than its share of late; otherwise it waits for the next tick, which is
 // milliseconds away. A holder calls this to let a watchdog that is awake finish
-// its look, and to square that account.
-void LetWatchdogRun(Slot& slot);
+// its look, and to square that account; with `rouse`, it wakes it first.
+void LetWatchdogRun(Slot& slot, bool rouse);
 
 // For a holder that has added work or a timer to its own slot.
 inline void NudgeWatchdog(Slot& slot) {
