@@ -53,7 +53,8 @@ bool AwaitExit(pid_t child, absl::Duration timeout) {
 
 void AppendStacks(pid_t child, int log) {
   const std::string command =
-      "timeout 15 gdb -nx -batch -ex 'thread apply all -ascending bt 14' -p " +
+      "timeout 30 gdb -nx -batch -iex 'set auto-load off' "
+      "-ex 'thread apply all -ascending bt 14' -p " +
       std::to_string(child) + " 2>&1 | grep -v '^.New' | head -n 400 >&" +
       std::to_string(log);
   if (std::system(command.c_str()) != 0) dprintf(log, "(no stacks)\n");

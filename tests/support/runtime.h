@@ -14,6 +14,7 @@
 #include "baton/fiber.h"
 #include "baton/runtime.h"
 #include "gtest/gtest.h"
+#include "kernel_shim/sanitizers.h"
 #include "tests/support/child.h"
 
 // A TEST that runs in a child process, unprivileged if BATON_TEST_UNPRIVILEGED
@@ -56,21 +57,9 @@ inline constexpr Options kInOrder = {.slots = 1,
 // A wait this long ends only for another reason.
 inline constexpr absl::Duration kAges = absl::Hours(1);
 
-#if defined(__has_feature)
-#define BATON_HAS_FEATURE(name) __has_feature(name)
-#else
-#define BATON_HAS_FEATURE(name) 0
-#endif
-#if defined(__SANITIZE_THREAD__) || BATON_HAS_FEATURE(thread_sanitizer)
-inline constexpr bool kThreadSanitizer = true;
-#else
-inline constexpr bool kThreadSanitizer = false;
-#endif
-#if defined(__SANITIZE_ADDRESS__) || BATON_HAS_FEATURE(address_sanitizer)
-inline constexpr bool kSanitizer = true;
-#else
-inline constexpr bool kSanitizer = kThreadSanitizer;
-#endif
+using kernel::kThreadSanitizer;
+inline constexpr bool kSanitizer =
+    kThreadSanitizer || kernel::kAddressSanitizer;
 
 template <class F>
 decltype(auto) InFiber(F&& fn) {
