@@ -1,19 +1,17 @@
 #include "runtime/sched/watchdog.h"
 
 #include <algorithm>
-#include <array>
-#include <optional>
 #include <utility>
 
 #include "kernel_shim/clock.h"
 #include "kernel_shim/proc.h"
 #include "kernel_shim/signals.h"
-#include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 #include "runtime/sched/enqueue.h"
+#include "runtime/sched/holder_probe.h"
 #include "runtime/sched/placement.h"
 #include "runtime/sched/polling.h"
-#include "runtime/sched/probes.h"
+#include "runtime/sched/retaker.h"
 #include "runtime/sched/spawner.h"
 #include "runtime/sched/thread_pool.h"
 
@@ -33,9 +31,6 @@ constexpr int kUnansweredLimit = 2;
 constexpr int64_t kTimeToAnswer = 500'000;    // On the holder's CPU clock.
 constexpr int64_t kLongestTick = 12'000'000;  // Of a kernel with HZ=100.
 constexpr int64_t kSentinelStay = 1'000'000'000;
-constexpr int kLargestBatch = 32;
-// Retakes in a row after which even the sentinel is too slow a way to go on.
-constexpr int kSentinelRun = 16;
 
 class Watchdog {
  public:
@@ -54,13 +49,8 @@ class Watchdog {
   }
 
  private:
-  // What is known of the holder's thread, in the run being watched.
-  struct Sighting {
-    int64_t time = 0;  // Zero: nothing.
-    int64_t cpu_time = 0;
-    std::optional<uint64_t> sleeps;
-  };
-  enum class Verdict { kBlocked, kComputing, kUnsure };
+  using Cause = Retaker::Cause;
+  using Verdict = HolderProbe::Verdict;
 
   void Hold(Slot& slot) {
     self_.slot = &slot;
@@ -104,15 +94,16 @@ class Watchdog {
       return Tick(now_ + Period());
     }
     if (slot_.suspect.exchange(0, std::memory_order_relaxed) == word) {
-      return Retake(word, *holder, true, true);
+      return Retake(word, *holder, Cause::kSentinel);
     }
-    if (now_ - last_block_ > kGrace) UnpinLoose();
+    if (now_ - last_block_ > kGrace) retaker_.UnpinLoose();
     // A slice of the program's own choosing may be too long to wait out before
     // checking for a block.
     const bool long_slice = runtime.config->slice > kLongestPeriod;
     const int64_t due = long_slice ? start + kLongestPeriod : safe_until;
-    if (now_ < due)
+    if (now_ < due) {
       return Tick(std::max({due, start + Period() * 3 / 4, Soonest()}));
+    }
 
     // A fiber that is busy spawning mostly keeps its own children waiting, and
     // they are none the worse for it.
@@ -131,9 +122,11 @@ class Watchdog {
     if (!wanted && now_ >= safe_until && now_ - start < ShortestPeriod()) {
       return Lurk(word);  // On spare time, and only just begun.
     }
-    const Verdict verdict = Observe(*holder, wanted);
-    if (verdict == Verdict::kBlocked) return Retake(word, *holder, true, false);
-    in_a_row_ = 0;
+    if (wanted) MoveBeside(*holder);
+    const Verdict verdict = probe_.Observe(*holder, now_, ShortestPeriod());
+    if (verdict == Verdict::kBlocked)
+      return Retake(word, *holder, Cause::kSeenBlocked);
+    retaker_.EndStreak();
     if (wanted) return Preempt(word, *holder, verdict);
     if (now_ < safe_until) {
       return Tick(std::min(safe_until, now_ + kLongestPeriod));
@@ -155,7 +148,7 @@ class Watchdog {
     signals_ = 0;
     retries_ = 0;
     help_deadline_ = 0;
-    seen_ = {};
+    probe_.Forget();
     tick_signal_.Disarm();
   }
 
@@ -184,7 +177,7 @@ class Watchdog {
   }
 
   void Linger(uint64_t word) {
-    if (idle_looks_ != 0) UnpinLoose();
+    if (idle_looks_ != 0) retaker_.UnpinLoose();
     if (++idle_looks_ <= kLinger) return Tick(now_ + Period());
     probe_.Close();
     slot_.watch.store(Watch::kAsleep);  // Pairs with BeginRun.
@@ -224,36 +217,14 @@ class Watchdog {
     return !helped || now_ >= help_deadline_;
   }
 
-  // A signal would interrupt a sleep, even one that has ended but whose thread
-  // has not run since. So it is safe only if the thread is runnable, and has
-  // run without sleeping since we last saw it. And we look from its own CPU,
-  // where it cannot go to sleep meanwhile.
-  Verdict Observe(Worker& holder, bool to_signal) {
-    const pid_t tid = holder.tid.load(std::memory_order_relaxed);
-    if (to_signal && runtime.config->preemption == Preemption::kSignal) {
-      int cpu = CpuOf(holder.placement.load(std::memory_order_relaxed));
-      if (cpu < 0 && runtime.config->cpus.Count() > 1)
-        cpu = kernel::LastCpu(tid);
-      if (cpu >= 0) Place(self_, PlacementOn(cpu));
+  // See holder_probe.h.
+  void MoveBeside(const Worker& holder) {
+    if (runtime.config->preemption != Preemption::kSignal) return;
+    int cpu = CpuOf(holder.placement.load(std::memory_order_relaxed));
+    if (cpu < 0 && runtime.config->cpus.Count() > 1) {
+      cpu = kernel::LastCpu(holder.tid.load(std::memory_order_relaxed));
     }
-    const Sighting before = seen_;
-    seen_ = {.time = now_, .cpu_time = kernel::ThreadCpuTime(tid)};
-    const int64_t ran = seen_.cpu_time - before.cpu_time;
-    const bool first = before.time == 0;
-    if (const auto sample = probe_.Read(tid)) {
-      seen_.sleeps = sample->voluntary_switches;
-      if (!sample->runnable) return Verdict::kBlocked;
-      return seen_.sleeps == holder.sleeps.load(std::memory_order_relaxed) ||
-                     (!first && ran > 0 && seen_.sleeps == before.sleeps)
-                 ? Verdict::kComputing
-                 : Verdict::kUnsure;
-    }
-    // Without /proc there is only the clock.
-    if (first) return Verdict::kUnsure;
-    if (ran > (now_ - before.time) / 2) return Verdict::kComputing;
-    return ran == 0 && now_ - before.time >= ShortestPeriod()
-               ? Verdict::kBlocked
-               : Verdict::kUnsure;
+    if (cpu >= 0) Place(self_, PlacementOn(cpu));
   }
 
   void Preempt(uint64_t word, Worker& holder, Verdict verdict) {
@@ -269,11 +240,12 @@ class Watchdog {
       signals_ = 0;  // It is under NoPreempt, and will stop by itself.
     }
     // It cannot have ignored a signal unless it has had the CPU since.
-    if (signals_ != 0 && seen_.cpu_time - signalled_at_ <
+    if (signals_ != 0 && probe_.cpu_time() - signalled_at_ <
                              (by_tick ? kLongestTick : kTimeToAnswer)) {
       return Tick(now_ + (by_tick ? kLongestPeriod : ShortestPeriod()));
     }
-    if (signals_ == kUnansweredLimit) return Retake(word, holder, false, false);
+    if (signals_ == kUnansweredLimit)
+      return Retake(word, holder, Cause::kIgnoredSignals);
 
     if (slot_.word.load(std::memory_order_relaxed) != word) return;
     const pid_t tid = holder.tid.load(std::memory_order_relaxed);
@@ -285,7 +257,7 @@ class Watchdog {
     ++signals_;
     last_signal_ = now_;
     slot_.signalling.store(true, std::memory_order_relaxed);
-    signalled_at_ = seen_.cpu_time;
+    signalled_at_ = probe_.cpu_time();
     runtime.shared_counters.Add(Counter::kSignals);
     Doze(kernel::Now() + ShortestPeriod());
   }
@@ -297,8 +269,7 @@ class Watchdog {
       until =
           std::min(until, slot_.rotate_after.load(std::memory_order_relaxed));
     }
-    if (seen_.time != 0 && !seen_.sleeps.has_value())
-      until = std::min(until, now_ + kLongestPeriod);
+    if (probe_.lacks_proc()) until = std::min(until, now_ + kLongestPeriod);
     runtime.lurkers.fetch_add(1);
     slot_.watch.store(Watch::kLurking);
     runtime.idle.Fence();  // Pairs with WakeSlot and BeginRun.
@@ -330,80 +301,22 @@ class Watchdog {
     return true;
   }
 
-  // Takes the slot, and leaves its holder to go on as an ordinary thread.
-  void Retake(uint64_t word, Worker& holder, bool blocked, bool by_sentinel) {
-    const uint64_t fiber = holder.fiber_id.load(std::memory_order_relaxed);
-    Chaos();
-    if (!slot_.word.compare_exchange_strong(
-            word, MakeWord(EpochOf(word) + 1, SlotState::kScheduling))) {
-      return;
-    }
-    holder.attention.store(true, std::memory_order_release);
-    FiberState state = FiberState::kRunning;
-    holder.state.compare_exchange_strong(state, FiberState::kRetaken,
-                                         std::memory_order_relaxed);
-    BATON_PROBE(retake, fiber, slot_.index,
-                holder.tid.load(std::memory_order_relaxed), blocked ? 1 : 0);
-    slot_.counters.Add(Counter::kRetakes);
-    if (by_sentinel) slot_.counters.Add(Counter::kSentinelRetakes);
+  void Retake(uint64_t word, Worker& holder, Cause cause) {
+    if (!retaker_.Retake(word, holder, cause, now_)) return;
     NoteTrouble();
+    const bool blocked = cause != Cause::kIgnoredSignals;
     if (blocked) {
       last_block_ = now_;
       slot_.sentinel_wanted.store(true, std::memory_order_relaxed);
     }
-
-    slot_.holder.store(nullptr, std::memory_order_relaxed);
-    slot_.turn.now = now_;
-    EndRun(slot_, false);
-    // A preempted fiber may hold the lock that this one waits for.
-    if (!slot_.preempted.empty()) {
-      slot_.turn.owed = std::max(slot_.turn.owed, SliceOf(slot_));
-    }
-    const uint64_t runs =
-        EpochOf(word) - std::exchange(retaken_epoch_, EpochOf(word)) - 1;
-    in_a_row_ = blocked && runs <= (by_sentinel ? 1 : 2)
-                    ? std::min(in_a_row_ + 1, 2 * kSentinelRun)
-                    : 0;
-    const int doublings = in_a_row_ - (by_sentinel ? kSentinelRun : 0);
-    if (doublings > 0) {
-      StartLoose(static_cast<int>(
-          std::min<int64_t>(int64_t{1} << (doublings - 1), kLargestBatch)));
-    }
-    if (loose_count_ == loose_.size()) UnpinLoose();
-    loose_[loose_count_++] = &holder;
-    if (!blocked || !NewWorkWaits()) UnpinLoose();
+    if (!blocked || !NewWorkWaits()) retaker_.UnpinLoose();
     Hold(slot_);
-  }
-
-  // Put off until a later look, so that the next fiber need not wait for it.
-  void UnpinLoose() {
-    while (loose_count_ > 0) {
-      Worker& worker = *loose_[--loose_count_];
-      if (worker.state.load(std::memory_order_relaxed) ==
-          FiberState::kRetaken) {
-        Unpin(worker);
-      }
-    }
-  }
-
-  // One fiber after another blocks. A retake for each would be slower than a
-  // pool, above all while the sentinel starves, so some start without a slot.
-  void StartLoose(int count) {
-    ReserveSpares(count);
-    for (; count > 0 && thread_pool.idle() > 1; --count) {
-      Worker* worker = TakeQueued(slot_, self_);
-      if (worker == nullptr) return;
-      if (worker->fiber_id.load(std::memory_order_relaxed) != 0) {
-        return Push(&slot_, worker);
-      }
-      Unpin(*worker);
-      worker->permit.Resume();
-    }
   }
 
   Slot& slot_;
   Worker& self_;
-  kernel::ThreadProbe probe_;
+  Retaker retaker_{slot_};
+  HolderProbe probe_;
   kernel::TickSignal tick_signal_;
   int64_t now_ = 0;
   int64_t last_trouble_ = 0;
@@ -411,10 +324,6 @@ class Watchdog {
   int64_t last_block_ = 0;
   int64_t last_signal_ = 0;
   uint64_t spawned_ = 0;
-  std::array<Worker*, 8> loose_{};  // Retaken, and still pinned.
-  size_t loose_count_ = 0;
-  uint64_t retaken_epoch_ = 0;
-  int in_a_row_ = 0;  // Retakes from blocked holders.
 
   // Of the run being watched.
   uint64_t epoch_ = 0;
@@ -424,7 +333,6 @@ class Watchdog {
   int retries_ = 0;
   int64_t help_deadline_ = 0;
   int64_t signalled_at_ = 0;  // On the holder's CPU clock.
-  Sighting seen_;
 };
 
 void WatchdogMain(void* argument) {

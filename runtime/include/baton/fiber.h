@@ -55,8 +55,8 @@ BATON_API bool SleepUntil(Deadline deadline);
 // The handle of a fiber that returns T. It is empty after Join, Detach or a
 // move; joining or detaching an empty one aborts with a message.
 //
-// Cancel and OnDone may be called from any thread, even while another waits in
-// Join, but only if that Join cannot return meanwhile for another reason.
+// Like std::thread, a handle is not thread-safe, except that Cancel and OnDone
+// may be called from several threads at once.
 template <class T = void>
 class [[nodiscard]] Fiber {
  public:
@@ -119,7 +119,8 @@ Fiber<internal::ResultOf<F>> Spawn(const FiberOptions& options, F&& fn) {
 }
 
 // Sleeps for at least `duration`, or returns false as soon as the fiber is
-// cancelled or expires.
+// cancelled or expires. Call it as baton::SleepFor: unqualified, it is
+// ambiguous with absl::SleepFor.
 inline bool SleepFor(absl::Duration duration) {
   return internal::SleepUntil(duration);
 }

@@ -37,7 +37,7 @@ enum class Pinning {
 // and otherwise baton does.
 struct Options {
   // How many fibers run at once. BATON_SLOTS; 1 to 1,024. Automatic: the
-  // allowed CPUs, capped by the cgroup's quota.
+  // allowed CPUs, capped by the cgroup's quota and the limit on threads.
   int slots = 0;
 
   // BATON_TIME_SLICE; 20 us to 24 h. Automatic: 200 us.
