@@ -35,7 +35,8 @@ th:first-child, td:first-child { text-align: left; white-space: normal; }
 </style>
 <h1>baton bench</h1>
 <p>Figures are medians of samples taken in turn, each in a new process. The line
-on a bar spans the middle half of the samples. Ratios are to a table's first row.
+on a bar spans the middle half of the samples; a broken bar is too long to show.
+Ratios are to a table's first row.
 )";
 
 std::string Element(const char* tag, std::string_view text,

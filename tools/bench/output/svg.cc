@@ -54,6 +54,14 @@ double LabelWidth(std::string_view text) {
   return std::min(static_cast<double>(TextWidth(text)) * kCharWidth, 320.0);
 }
 
+// One bar far longer than several others would flatten them, so it is cut.
+double AxisEnd(std::vector<double> lengths) {
+  std::sort(lengths.rbegin(), lengths.rend());
+  const bool cut =
+      lengths.size() > 3 && lengths[1] > 0 && lengths[0] > 5 * lengths[1];
+  return cut ? 1.5 * lengths[1] : lengths[0];
+}
+
 // Maps one interval onto another.
 struct Scale {
   double operator()(double value) const {
@@ -165,16 +173,18 @@ std::string EscapeMarkup(std::string_view text) {
 std::string BarPlot(const TableResult& table) {
   const Metric& metric = table.metrics.front();
   std::vector<const RowResult*> rows;
-  double longest = 0;
+  std::vector<double> reaches;
   double left = 0;
   for (const RowResult& row : table.rows) {
     const double reach = Percentile(row.Values(metric.key), 0.75);
     if (std::isnan(reach)) continue;
     rows.push_back(&row);
-    longest = std::max(longest, reach);
+    reaches.push_back(reach);
     left = std::max(left, LabelWidth(row.name) + 16);
   }
-  if (rows.size() < 2 || longest <= 0) return "";
+  if (rows.size() < 2) return "";
+  const double longest = AxisEnd(reaches);
+  if (longest <= 0) return "";
 
   constexpr double kPitch = 24;
   const Scale x{0, longest, left, kWidth - 90};
@@ -182,12 +192,19 @@ std::string BarPlot(const TableResult& table) {
   double y = kPitch / 2 + 4;
   for (const RowResult* row : rows) {
     const auto at = [&](double fraction) {
-      return x(std::max(0.0, Percentile(row->Values(metric.key), fraction)));
+      return x(std::clamp(Percentile(row->Values(metric.key), fraction), 0.0,
+                          longest));
     };
     absl::StrAppendFormat(
         &body, "<rect x='%.1f' y='%.1f' width='%.1f' height='16' fill='%s'/>\n",
         left, y - 8, std::max(1.0, at(0.5) - left),
         row->name.starts_with("baton") ? kColours[0] : kPeerBar);
+    if (row->Median(metric.key) > longest) {
+      absl::StrAppendFormat(
+          &body,
+          "<path d='M%.1f %.1fl8 -20' stroke='#fff' stroke-width='5'/>\n",
+          x.end - 30, y + 10);
+    }
     absl::StrAppend(
         &body, Line(at(0.25), y, at(0.75), y, kInk),
         Text(left - 8, y, row->name, "end"),
