@@ -43,8 +43,9 @@ Reply Hedged(BackEnd& primary, BackEnd& backup, absl::Duration patience) {
 }  // The loser's handle cancels and joins it.
 
 absl::Status Store(Reply reply, std::string* out) {
-  if (reply.ok()) *out = *std::move(reply);
-  return reply.status();
+  if (!reply.ok()) return reply.status();
+  *out = *std::move(reply);
+  return absl::OkStatus();
 }
 
 struct Site {

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <shared_mutex>
 #include <string>
@@ -45,12 +46,22 @@ TEST_F(MutexTest, WorksWithTheStandardGuards) {
   EXPECT_TRUE(FreeForAnother(second));
 }
 
+TEST_F(MutexTest, HasAbseilsSpellings) {
+  Mutex mutex;
+  mutex.Lock();
+  EXPECT_FALSE(FreeForAnother(mutex));
+  mutex.Unlock();
+  if (!mutex.TryLock()) FAIL();
+  EXPECT_FALSE(FreeForAnother(mutex));
+  mutex.Unlock();
+}
+
 TEST_F(MutexTest, WaitersKeepTheirOrderAndIgnoreCancellation) {
   InFiber([] {
     Mutex mutex;
     std::string order;
     std::vector<Fiber<>> waiters;
-    mutex.Lock();
+    std::unique_lock held(mutex);
     for (const char name : {'a', 'b', 'c'}) {
       waiters.push_back(SpawnUntilItWaits([&, name] {
         const MutexLock lock(mutex);
@@ -59,11 +70,11 @@ TEST_F(MutexTest, WaitersKeepTheirOrderAndIgnoreCancellation) {
       waiters.back().Cancel();
     }
     // The first is woken, overtaken, and waits again.
-    mutex.Unlock();
-    EXPECT_TRUE(mutex.TryLock());
+    held.unlock();
+    EXPECT_TRUE(held.try_lock());
     baton::SleepFor(absl::Milliseconds(1));
     EXPECT_EQ(order, "");
-    mutex.Unlock();
+    held.unlock();
     waiters.clear();
     EXPECT_EQ(order, "abc");
   });
@@ -156,7 +167,7 @@ TEST_F(CondVarTest, WaitingPassesTheMutexOn) {
     Mutex mutex;
     CondVar changed;
     bool ready = false;
-    std::unique_lock held(mutex);
+    const MutexLock held(mutex);
     const Fiber<> setter = SpawnUntilItWaits([&] {
       const MutexLock lock(mutex);
       ready = true;
@@ -269,23 +280,25 @@ TEST(Uncontended, MakesNoSystemCall) {
   });
 }
 
+// Clang would reject these mistakes, so they are made through member pointers.
 TEST(LockMisuse, IsNamed) {
   const auto twice = [](auto lock, auto first, auto second) {
     (lock.*first)();
     (lock.*second)();
   };
-  EXPECT_TRUE(Aborts([] { Mutex().unlock(); },
+  EXPECT_TRUE(Aborts([] { std::invoke(&Mutex::unlock, Mutex()); },
                      "Mutex::unlock: the caller does not hold it"));
   EXPECT_TRUE(Aborts(
       [] {
         Mutex mutex;
-        mutex.lock();
-        std::thread([&] { mutex.unlock(); }).join();
+        const MutexLock lock(mutex);
+        std::thread(&Mutex::unlock, &mutex).join();
       },
       "Mutex::unlock: the caller does not hold it"));
   EXPECT_TRUE(Aborts([&] { twice(Mutex(), &Mutex::lock, &Mutex::lock); },
                      "Mutex::lock: the caller already holds it"));
-  EXPECT_TRUE(Aborts([] { Mutex().AssertHeld(); }, "Mutex::AssertHeld"));
+  EXPECT_TRUE(Aborts([] { std::invoke(&Mutex::AssertHeld, Mutex()); },
+                     "Mutex::AssertHeld"));
   using Shared = SharedMutex;
   EXPECT_TRUE(Aborts([&] { twice(Shared(), &Shared::lock, &Shared::lock); },
                      "SharedMutex::lock: the caller already holds it"));
@@ -301,7 +314,8 @@ TEST(LockMisuse, IsNamed) {
   EXPECT_TRUE(Aborts(
       [] {
         Mutex mutex;
-        CondVar().Wait(mutex).IgnoreError();
+        absl::Status (CondVar::*wait)(Mutex&, Deadline) = &CondVar::Wait;
+        std::invoke(wait, CondVar(), mutex, Deadline()).IgnoreError();
       },
       "CondVar::Wait: the caller does not hold the mutex"));
 }

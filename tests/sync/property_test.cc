@@ -183,8 +183,8 @@ TEST_F(PropertyTest, LocksExclude) {
           increment(counts[0], own);
         }
         {
-          if (own.Below(2) == 0 || !shared.try_lock()) shared.lock();
-          const std::lock_guard lock(shared, std::adopt_lock);
+          std::unique_lock lock(shared, std::defer_lock);
+          if (own.Below(2) == 0 || !lock.try_lock()) lock.lock();
           increment(counts[1], own);
         }
         const ReaderMutexLock lock(shared);
@@ -228,12 +228,9 @@ TEST_F(PropertyTest, NoSignalIsLost) {
       for (int i = 0; i < 40; ++i) {
         const Deadline deadline = own.Below(2) == 0 ? own.Patience() : kAges;
         std::unique_lock lock(mutex);
-        if (!returned
-                 .Wait(
-                     mutex, [&] { return !taken; }, deadline)
-                 .ok()) {
-          continue;
-        }
+        mutex.AssertHeld();
+        const auto available = [&] { return !taken; };
+        if (!returned.Wait(mutex, available, deadline).ok()) continue;
         EXPECT_FALSE(std::exchange(taken, true));
         lock.unlock();
         own.Dawdle();
