@@ -6,6 +6,8 @@
 
 #include <cmath>
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "bpf/tracer.h"
 #include "runtime/sched/counters.h"
@@ -18,14 +20,38 @@
 namespace baton::bench {
 namespace {
 
-absl::StatusOr<Sample> TraceRing(const Row::Run& ring) {
+// Two fibers take turns, so a lap is two handoffs.
+Sample TimeRally() {
+  constexpr int kLaps = 10'000;
+  Channel<int> there(0);
+  Channel<int> back(0);
+  const Fiber<> partner = Spawn([&] {
+    while (there.Receive().ok() && back.Send(0).ok()) {
+    }
+  });
+  std::vector<double> handoffs;
+  handoffs.reserve(kLaps);
+  const int64_t start = NowNs();
+  int64_t then = start;
+  for (int lap = 0; lap < kLaps; ++lap) {
+    Must(there.Send(lap));
+    Must(back.Receive().status());
+    const int64_t now = NowNs();
+    handoffs.push_back(static_cast<double>(now - then) / 2);
+    then = now;
+  }
+  return {{"time", Percentile(handoffs, 0.5)},
+          {"mean", static_cast<double>(then - start) / (2 * kLaps)}};
+}
+
+absl::StatusOr<Sample> TraceRally() {
   const absl::Status available = trace::Tracer::CheckAvailable();
   if (!available.ok()) return Skip(std::string(available.message()));
   const auto tracer = trace::Tracer::Load(getpid());
   Must(tracer.status());
   Must((*tracer)->AttachProbes({"/proc/self/exe"}));
   (*tracer)->Start();
-  Must(ring().status());
+  Spawn(TimeRally).Join();
   (*tracer)->Stop();
 
   const trace::Recording recording = (*tracer)->Read();
@@ -34,27 +60,30 @@ absl::StatusOr<Sample> TraceRing(const Row::Run& ring) {
     return static_cast<double>(total.total_ns) /
            static_cast<double>(total.count);
   };
-  return Sample{{"time", mean(BATON_HANDOFF)},
+  const uint64_t median = recording.histograms[BATON_HANDOFF].PercentileNs(0.5);
+  return Sample{{"time", static_cast<double>(median)},
+                {"mean", mean(BATON_HANDOFF)},
                 {"wake", mean(BATON_HANDOFF_WAKE)},
                 {"switch", mean(BATON_HANDOFF_SWITCH)},
                 {"return", mean(BATON_HANDOFF_RETURN)},
-                {"probed", mean(BATON_HANDOFF_PROBED)},
                 {"trap", static_cast<double>(recording.trap_ns)}};
 }
 
+// Medians are compared. Tracing makes a lap several times as long, so the mean
+// takes in that many more of the interruptions that come by the clock.
 Table TracedHandoffTable() {
-  Table table{.name = "handoff",
-              .title = "A handoff in a channel ring of 2",
-              .metrics = {kTime,
-                          {"wake", "wake call"},
-                          {"switch", "until switch"},
-                          {"return", "return"},
-                          {"probed", "with probes"},
-                          {"trap", "one trap"}},
-              .timeout = absl::Seconds(30)};
-  const Row::Run ring = InFiber([] { return ChannelRing(2); });
-  table.Add("timed", ring);
-  table.Add("traced", [=] { return TraceRing(ring); });
+  Table table{
+      .name = "handoff",
+      .title = "A handoff between two fibers; its parts add up to the mean",
+      .metrics = {{"time", "median"},
+                  {"mean", "mean"},
+                  {"wake", "wake call"},
+                  {"switch", "until switch"},
+                  {"return", "return"},
+                  {"trap", "one trap"}},
+      .timeout = absl::Seconds(30)};
+  table.Add("timed", InFiber(TimeRally));
+  table.Add("traced", TraceRally);
   return table;
 }
 
@@ -90,7 +119,7 @@ Sample CountersAlone() {
   });
 }
 
-// Two builds differ by more than 1% through code placement alone. So the
+// Whole runs vary by more than the 1% that is looked for. So the
 // instrumentation of the cheapest operation is timed by itself.
 Table AlwaysOnTable() {
   Table table{.name = "always-on",
@@ -117,12 +146,12 @@ Suite TracedSuite(const Settings& /*settings*/) {
            std::abs(of({"handoff", "traced"}) / of({"handoff", "timed"}) - 1);
   };
   return {.tables = {TracedHandoffTable(), AlwaysOnTable()},
-          .targets = {
-              AtMost(25, "traced handoff, % off the timed one", disagreement),
-              AtMost(1, "detached probes, % of an empty fiber",
-                     PercentOfFiber("detached probes")),
-              AtMost(2, "counters, % of an empty fiber",
-                     PercentOfFiber("counters"))}};
+          .targets = {AtMost(25, "median traced handoff, % off the timed one",
+                             disagreement),
+                      AtMost(1, "detached probes, % of an empty fiber",
+                             PercentOfFiber("detached probes")),
+                      AtMost(2, "counters, % of an empty fiber",
+                             PercentOfFiber("counters"))}};
 }
 
 }  // namespace baton::bench
