@@ -54,12 +54,13 @@ int KeepWarning(libbpf_print_level level, const char* format, va_list values) {
 absl::Status LibbpfError(int error, std::string what) {
   if (error == EPERM || error == EACCES) {
     what +=
-        " (a seccomp filter, kernel lockdown or a user namespace forbids "
-        "it, or this kernel asks for CAP_SYS_ADMIN)";
+        " (this kernel may ask for CAP_SYS_ADMIN; or a seccomp filter, "
+        "lockdown or a user namespace forbids it)";
   }
   // The end of a verifier's log has the cause.
   constexpr size_t kShown = 600;
-  const std::string& log = Warnings();
+  std::string log = Warnings();
+  std::ranges::replace(log, '\n', ' ');
   return absl::UnavailableError(
       absl::StrCat("cannot ", what, ": ", std::strerror(error), ". ",
                    log.substr(log.size() - std::min(log.size(), kShown))));
@@ -118,8 +119,8 @@ absl::Status Tracer::CheckAvailable() {
   if (!HasCapability(CAP_SYS_ADMIN) &&
       !(HasCapability(CAP_BPF) && HasCapability(CAP_PERFMON))) {
     return absl::PermissionDeniedError(
-        "tracing needs root, or CAP_BPF and CAP_PERFMON; `baton stats` and "
-        "`baton dump` need no privilege");
+        "tracing needs root, or CAP_BPF and CAP_PERFMON (and CAP_SYS_ADMIN on "
+        "recent kernels); `baton stats` and `baton dump` need no privilege");
   }
   if (access("/sys/kernel/btf/vmlinux", R_OK) != 0) {
     return absl::FailedPreconditionError(

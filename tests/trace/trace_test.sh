@@ -43,7 +43,7 @@ case_n_handoffs_count_as_n() {
     | contains(["ping", "po\"ng\u001b\ufffd", "top"])'
   holds timeline.json '[.traceEvents[] | select(.name == "handoff" and .ph == "f")] | length >= 1000'
   holds timeline.json '[.traceEvents[] | select(.ph == "X")] | . as $all
-    | all(range(1; length); $all[. - 1].ts + $all[. - 1].dur <= $all[.].ts + 0.0005)'
+    | all(range(1; length); $all[. - 1].ts + $all[. - 1].dur < $all[.].ts)'
 }
 
 case_steals_are_counted_and_drawn() {

@@ -62,7 +62,7 @@ constexpr int kBarWidth = 40;
 constexpr size_t kMaxBars = 16;
 constexpr int kFindingsShown = 3;
 constexpr size_t kFramesShown = 5;
-constexpr size_t kFrameWidth = 100;
+constexpr size_t kFrameWidth = 90;
 
 // Three significant digits.
 std::string FormatNs(uint64_t ns) {
@@ -158,6 +158,20 @@ void AppendBars(const MetricInfo& info, const Histogram& histogram,
   }
 }
 
+// A function's name without its parameters, and short enough for a line.
+std::string ShortName(std::string name) {
+  int open = 0;
+  for (size_t at = name.rfind(')'); at < name.size(); --at) {
+    open += name[at] == ')' ? 1 : name[at] == '(' ? -1 : 0;
+    if (open == 0) {
+      name.resize(at);
+      break;
+    }
+  }
+  if (name.size() > kFrameWidth) name.replace(kFrameWidth, name.npos, "...");
+  return name;
+}
+
 void AppendFindings(const std::vector<Finding>& findings, baton_offence offence,
                     const char* heading, std::string& out) {
   int shown = 0;
@@ -176,10 +190,9 @@ void AppendFindings(const std::vector<Finding>& findings, baton_offence offence,
             ? "unnamed fibers"
             : '"' + cli::EscapeForTerminal(finding.fiber_name) + '"');
     for (size_t i = 0; i < std::min(finding.stack.size(), kFramesShown); ++i) {
-      const std::string& frame = finding.stack[i];
       absl::StrAppend(&out, "      ",
-                      cli::EscapeForTerminal(frame.substr(0, kFrameWidth)),
-                      frame.size() > kFrameWidth ? "...\n" : "\n");
+                      cli::EscapeForTerminal(ShortName(finding.stack[i])),
+                      "\n");
     }
   }
 }

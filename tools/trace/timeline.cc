@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "bpf/recording.h"
+#include "kernel_shim/clock.h"
 #include "nlohmann/json.hpp"
 #include "runtime/observe/names.h"
 
@@ -20,6 +21,10 @@ bool IsSlot(int slot) { return slot >= 0 && slot < kMaxSlots; }
 
 // Viewers give thread 0 a meaning of its own.
 int TrackId(int slot) { return slot + 1; }
+
+// Viewers hold times as floating-point microseconds. Slices are this far apart
+// and at least this long, so that rounding cannot make them overlap or vanish.
+constexpr uint64_t kGrainNs = 10;
 
 std::string Microseconds(uint64_t ns) {
   return absl::StrFormat("%d.%03d", ns / 1000, ns % 1000);
@@ -52,6 +57,7 @@ Timeline::~Timeline() { Close().IgnoreError(); }
 
 absl::Status Timeline::Open(const std::string& path) {
   path_ = path;
+  origin_ns_ = kernel::Now();
   file_ = std::fopen(path.c_str(), "we");
   if (file_ == nullptr)
     return absl::ErrnoToStatus(errno, "cannot write " + path);
@@ -74,8 +80,10 @@ absl::Status Timeline::Close() {
   return absl::OkStatus();
 }
 
-void Timeline::Add(const baton_event& event) {
+void Timeline::Add(baton_event event) {
   if (!IsSlot(event.slot)) return;
+  event.begin_ns -= std::min<uint64_t>(event.begin_ns, origin_ns_);
+  event.end_ns -= std::min<uint64_t>(event.end_ns, origin_ns_);
   if (++events_ > kMaxEvents) {
     ++left_out_;
   } else if (event.kind == BATON_STOLE) {
@@ -101,23 +109,22 @@ Timeline::Track& Timeline::TrackOf(int slot) {
 
 void Timeline::AddRun(const baton_event& event) {
   Track& track = TrackOf(event.slot);
-  const uint64_t begin_ns =
-      std::max<uint64_t>(event.begin_ns, track.free_from_ns);
   const std::string name = StoredName(event.name);
-  WriteSlice(event.slot, begin_ns, event.end_ns,
-             Quoted(name.empty() ? "fiber" : name),
-             absl::StrFormat(R"({"fiber":%d,"tid":%d,"then":"%s"})",
-                             event.fiber, event.tid, HowItEnded(event)));
+  const uint64_t inside_ns =
+      WriteSlice(event.slot, event.begin_ns, event.end_ns,
+                 Quoted(name.empty() ? "fiber" : name),
+                 absl::StrFormat(R"({"fiber":%d,"tid":%d,"then":"%s"})",
+                                 event.fiber, event.tid, HowItEnded(event)));
   if (event.handed != 0 && track.last_run_ns != 0) {
-    WriteArrow("handoff", event.slot, track.last_run_ns, event.slot, begin_ns);
+    WriteArrow("handoff", event.slot, track.last_run_ns, event.slot, inside_ns);
   }
-  track.last_run_ns = track.free_from_ns - 1;
+  track.last_run_ns = inside_ns;
 }
 
 void Timeline::AddSteal(const baton_event& event) {
   const int victim = event.detail;
   if (!IsSlot(victim)) return;
-  // An arrow needs a slice at each end. These last a nanosecond, so they nest
+  // An arrow needs a slice at each end. These are so short that they nest
   // in whatever else is there.
   const uint64_t at = event.begin_ns;
   for (const auto& [slot, name] :
@@ -125,26 +132,28 @@ void Timeline::AddSteal(const baton_event& event) {
     TrackOf(slot);
     absl::FPrintF(file_,
                   ",\n"
-                  R"({"ph":"X","pid":1,"tid":%d,"ts":%s,"dur":0.001,)"
+                  R"({"ph":"X","pid":1,"tid":%d,"ts":%s,"dur":%s,)"
                   R"("name":"%s","args":{"fibers":%d,"first":%d}})",
-                  TrackId(slot), Microseconds(at), name, event.stolen,
-                  event.fiber);
+                  TrackId(slot), Microseconds(at), Microseconds(kGrainNs), name,
+                  event.stolen, event.fiber);
   }
-  WriteArrow("steal", victim, at, event.slot, at);
+  WriteArrow("steal", victim, at + kGrainNs / 2, event.slot, at + kGrainNs / 2);
 }
 
-void Timeline::WriteSlice(int slot, uint64_t begin_ns, uint64_t end_ns,
-                          const std::string& name,
-                          const std::string& arguments) {
+uint64_t Timeline::WriteSlice(int slot, uint64_t begin_ns, uint64_t end_ns,
+                              const std::string& name,
+                              const std::string& arguments) {
   Track& track = TrackOf(slot);
   begin_ns = std::max(begin_ns, track.free_from_ns);
-  track.free_from_ns = std::max(end_ns, begin_ns + 1);
+  end_ns = std::max(end_ns, begin_ns + kGrainNs);
+  track.free_from_ns = end_ns + kGrainNs;
   absl::FPrintF(
       file_,
       ",\n"
       R"({"ph":"X","pid":1,"tid":%d,"ts":%s,"dur":%s,"name":%s,"args":%s})",
-      TrackId(slot), Microseconds(begin_ns),
-      Microseconds(track.free_from_ns - begin_ns), name, arguments);
+      TrackId(slot), Microseconds(begin_ns), Microseconds(end_ns - begin_ns),
+      name, arguments);
+  return begin_ns + kGrainNs / 2;
 }
 
 void Timeline::WriteArrow(const char* name, int from_slot, uint64_t from_ns,

@@ -15,7 +15,7 @@ namespace baton::trace {
 
 class Timeline {
  public:
-  // About 250 MB, which is near what a browser can load.
+  // Up to about 350 MB, all of which a browser must load.
   static constexpr uint64_t kMaxEvents = 1'000'000;
 
   Timeline() = default;
@@ -24,7 +24,7 @@ class Timeline {
   Timeline& operator=(const Timeline&) = delete;
 
   absl::Status Open(const std::string& path);
-  void Add(const baton_event& event);
+  void Add(baton_event event);
   absl::Status Close();
 
   // Events beyond kMaxEvents.
@@ -39,15 +39,16 @@ class Timeline {
   Track& TrackOf(int slot);
   void AddRun(const baton_event& event);
   void AddSteal(const baton_event& event);
-  // `name` and `arguments` are JSON.
-  void WriteSlice(int slot, uint64_t begin_ns, uint64_t end_ns,
-                  const std::string& name, const std::string& arguments);
+  // `name` and `arguments` are JSON. Returns a moment inside the slice.
+  uint64_t WriteSlice(int slot, uint64_t begin_ns, uint64_t end_ns,
+                      const std::string& name, const std::string& arguments);
   void WriteArrow(const char* name, int from_slot, uint64_t from_ns,
                   int to_slot, uint64_t to_ns);
 
   std::string path_;
   std::FILE* file_ = nullptr;
   std::map<int, Track> tracks_;
+  uint64_t origin_ns_ = 0;
   uint64_t events_ = 0;
   uint64_t left_out_ = 0;
   uint64_t arrows_ = 0;
