@@ -167,7 +167,8 @@ Operation Descriptor::WhenReady(FdHandle handle, Direction direction) {
       .queue = &handle.descriptor->sides_[direction].waiters,
       .attempt = direction == kIn ? &AttemptReady<kIn> : &AttemptReady<kOut>,
       .source = handle.descriptor,
-      .value = reinterpret_cast<void*>(handle.generation)};
+      .value = reinterpret_cast<void*>(handle.generation),
+      .passive = true};
 }
 
 int Descriptor::AwaitEdge(FdHandle handle, Direction direction, uint32_t seen,

@@ -34,7 +34,7 @@ Worker* Assign(Worker* worker, Job* job) {
 }
 
 Worker* TakeDeferred(Slot& slot, Worker& self) {
-  if (!thread_pool.has_deferred()) return nullptr;
+  if (!thread_pool.DeferredMayStart()) return nullptr;
   Worker* worker = TakeThread(slot, self);
   if (worker == nullptr) return nullptr;
   if (Job* job = thread_pool.TakeDeferred()) {
@@ -224,7 +224,7 @@ Worker* Resolve(Slot& slot, Worker& self, Runnable* item) {
     job->Unref();
     return nullptr;
   }
-  Worker* worker = TakeThread(slot, self);
+  Worker* worker = thread_pool.HasRoom() ? TakeThread(slot, self) : nullptr;
   if (worker == nullptr) {
     thread_pool.Defer(job);
     slot.turn.added = true;  // A thread may have turned up just now.

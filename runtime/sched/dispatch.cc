@@ -109,6 +109,7 @@ void RunJobs(Worker& self) {
 }  // namespace
 
 BATON_THREAD_LOCAL Worker* this_worker = nullptr;
+BATON_THREAD_LOCAL bool has_retired = false;
 BATON_THREAD_LOCAL PreemptionState preemption_state = {{0}, &never_raised};
 
 void EnterWorker(Worker& self) {
@@ -125,6 +126,7 @@ void EnterWorker(Worker& self) {
 void LeaveWorker(Worker& self) {
   // Destructors of thread_local objects run as on a plain thread.
   this_worker = nullptr;
+  has_retired = true;
   preemption_state.attention = &never_raised;
   const std::lock_guard guard(self.placement_lock);
   self.tid.store(0, std::memory_order_relaxed);

@@ -8,6 +8,7 @@
 #include <bit>
 #include <csignal>
 #include <cstring>
+#include <memory>
 #include <mutex>
 #include <string>
 
@@ -48,13 +49,19 @@ void OnFault(const void* address) {
 }
 
 void InForkedChild() {
-  if (runtime.phase.load() == Phase::kStopped) return;
+  if (runtime.phase.load() == Phase::kStopped) {
+    std::construct_at(&lifecycle_lock);  // Its holder, if any, is not here.
+    return;
+  }
   runtime.phase.store(Phase::kForked);
   if (Worker* self = std::exchange(this_worker, nullptr)) {
     self->attention.store(false, std::memory_order_relaxed);
     RestoreProcessMask();
   }
 }
+
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, &InForkedChild);
 
 // Calls `done` until it is true or `until` has passed. For rare, slow things.
 template <class Done>
@@ -129,8 +136,8 @@ void Stop() {
 absl::Status Start(const Options& options) {
   absl::StatusOr<Config> resolved = ResolveConfig(options);
   if (!resolved.ok()) return resolved.status();
+  runtime.phase.store(Phase::kStarting);
   static Config* const config = [] {
-    pthread_atfork(nullptr, nullptr, &InForkedChild);
     kernel::InstallFaultHandler(&OnFault);
     return new Config;
   }();
@@ -173,6 +180,11 @@ RuntimeUse::RuntimeUse() {
   runtime.outsiders.fetch_add(1);
   if (runtime.phase.load() == Phase::kRunning) return;
   CheckNotForked();
+  if (has_retired && runtime.stopping()) {
+    Fatal(
+        "the destructor of a thread_local used baton while Shutdown was ending "
+        "its thread");
+  }
   const std::lock_guard guard(lifecycle_lock);
   if (runtime.phase.load() == Phase::kRunning) return;
   if (const absl::Status status = Start({}); !status.ok()) {

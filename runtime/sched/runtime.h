@@ -23,6 +23,7 @@ inline constexpr int kSlotLimit = 1024;
 
 enum class Phase : uint8_t {
   kStopped,
+  kStarting,
   kRunning,
   kClosing,   // Shutdown is checking that nothing is left, and may yet give up.
   kDraining,  // The slots are going to sleep for good.

@@ -116,7 +116,7 @@ bool SleepInPoller(Slot& slot, const Worker& self) {
   StopSpinning(slot.turn);
   Chaos();
   runtime.idle.Fence();
-  const bool needed = self.can_start_fiber() && thread_pool.has_deferred();
+  const bool needed = self.can_start_fiber() && thread_pool.DeferredMayStart();
   if (!needed && !AnyStealable() && !runtime.draining()) role.Block(kNever);
   runtime.idle.RemovePolling();
   slot.turn.spinning = true;

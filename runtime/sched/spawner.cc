@@ -14,6 +14,7 @@
 #include "kernel_shim/limits.h"
 #include "runtime/sched/block_pool.h"
 #include "runtime/sched/dispatch.h"
+#include "runtime/sched/enqueue.h"
 #include "runtime/sched/placement.h"
 #include "runtime/sched/report.h"
 #include "runtime/sched/runtime.h"
@@ -29,7 +30,6 @@ constexpr int64_t kLongIdle = 3'000'000'000;
 
 constinit kernel::Permit spawner_permit;
 constinit std::atomic<bool> spawner_dormant{false};
-constinit std::atomic<int> thread_limit{0};
 constinit std::atomic<int> extra_spares{0};
 sigset_t fiber_signal_mask;
 
@@ -51,7 +51,7 @@ void WorkerMain(void* argument) {
 class Spawner {
  public:
   int Start() {
-    thread_limit.store(runtime.config->max_threads, std::memory_order_relaxed);
+    thread_pool.set_limit(runtime.config->max_threads);
     starved_since_ = kNever;
     reported_ = false;
     if (const int error = CreateWorker()) return error;
@@ -105,11 +105,12 @@ class Spawner {
     while (!runtime.stopping()) {
       const int idle = thread_pool.idle() + Starting();
       const int threads = runtime.threads.load(std::memory_order_relaxed);
-      const bool starved = idle == 0 && thread_pool.has_deferred();
-      if (idle >= WantedSpares()) break;
+      const bool starved =
+          thread_pool.has_deferred() && (idle == 0 || !thread_pool.HasRoom());
+      if (!starved && idle >= WantedSpares()) break;
       int error = 0;
-      if (threads < thread_limit.load(std::memory_order_relaxed) ||
-          (starved && thread_pool.has_urgent())) {
+      if (threads < thread_pool.limit() ||
+          (idle == 0 && thread_pool.has_urgent())) {
         error = CreateWorker();
         if (error == 0) continue;
       }
@@ -140,8 +141,8 @@ class Spawner {
     if (!stuck || error != 0) return false;
     starved_since_ = now;
     const int threads = runtime.threads.load(std::memory_order_relaxed);
-    thread_limit.store(threads + std::clamp(threads, 16, 1000),
-                       std::memory_order_relaxed);
+    thread_pool.set_limit(threads + std::clamp(threads, 16, 1000));
+    WakeSlot();
     return true;
   }
 
@@ -274,8 +275,7 @@ void StopSpawner() { TheSpawner().Stop(); }
 void WakeSpawner() { spawner_permit.Resume(); }
 
 void WantSpares() {
-  if (runtime.threads.load(std::memory_order_relaxed) <
-          thread_limit.load(std::memory_order_relaxed) &&
+  if (runtime.threads.load(std::memory_order_relaxed) < thread_pool.limit() &&
       thread_pool.idle() < WantedSpares()) {
     WakeSpawner();
   }

@@ -40,6 +40,13 @@ void ThreadPool::Put(Worker& self, Slot* slot) {
   if (has_deferred()) WakeSlot(slot);
 }
 
+bool ThreadPool::HasRoom() const {
+  if (runtime.threads.load(std::memory_order_relaxed) <= limit()) return true;
+  const uint64_t finished = runtime.Total(Counter::kFinished);
+  return runtime.Total(Counter::kStarted) - finished <
+         static_cast<uint64_t>(limit());
+}
+
 int ThreadPool::idle() const {
   int count = spares_.size();
   for (const Slot* slot : runtime.slots()) count += slot->cache.size();
@@ -69,6 +76,7 @@ Job* ThreadPool::TakeDeferred() {
     deferred_.fetch_sub(1, std::memory_order_relaxed);
     return job;
   }
+  if (!HasRoom()) return nullptr;
   while (auto* job = static_cast<Job*>(entries_.Pop())) {
     deferred_.fetch_sub(1, std::memory_order_relaxed);
     if (job->ClaimEntry()) return job;

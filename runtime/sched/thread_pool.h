@@ -34,7 +34,7 @@ class ThreadPool {
   // The same for a job that a joiner has claimed. Those go first, the latest
   // first, and the spawner may exceed its limit for them.
   void DeferClaimed(Job* job);
-  // Returns a deferred job, claimed, or null.
+  // Returns a deferred job that may start, claimed, or null.
   Job* TakeDeferred();
 
   bool has_deferred() const {
@@ -43,14 +43,24 @@ class ThreadPool {
   bool has_urgent() const {
     return urgent_.load(std::memory_order_relaxed) != nullptr;
   }
-  bool CanStartDeferred() const { return has_deferred() && idle() != 0; }
+  bool DeferredMayStart() const {
+    return has_deferred() && (has_urgent() || HasRoom());
+  }
+  bool CanStartDeferred() const { return DeferredMayStart() && idle() != 0; }
+
+  // Whether a job that nobody joins may start. The threads that joins took
+  // beyond the limit are not for those.
+  bool HasRoom() const;
+  int limit() const { return limit_.load(std::memory_order_relaxed); }
+  void set_limit(int limit) { limit_.store(limit, std::memory_order_relaxed); }
 
   WorkerList& spares() { return spares_; }
 
  private:
+  alignas(64) std::atomic<int> limit_{0};
   std::atomic<int64_t> deferred_{0};
   std::atomic<Job*> urgent_{nullptr};
-  Lock lock_;  // For those two and the next.
+  Lock lock_;  // For the last two and the next.
   RunList entries_;
   WorkerList spares_;  // Never pinned so far.
 };

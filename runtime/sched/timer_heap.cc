@@ -48,6 +48,7 @@ void TimerHeap::Add(Timer* timer) {
   timer->heap = this;
   const std::lock_guard guard(lock_);
   Insert(timer);
+  Publish();
 }
 
 void TimerHeap::Insert(Timer* timer) {
@@ -58,6 +59,7 @@ void TimerHeap::Insert(Timer* timer) {
 void TimerHeap::Remove(Timer* timer) {
   const std::lock_guard guard(lock_);
   if (timer->link != nullptr) Unlink(timer);
+  Publish();
 }
 
 void TimerHeap::FireOne(int64_t now) {
@@ -67,6 +69,8 @@ void TimerHeap::FireOne(int64_t now) {
   Unlink(timer);
   timer->when = timer->fire(timer);
   if (timer->when != kNever) Insert(timer);
+  // Only now, lest the poller see neither time of a timer that fires again.
+  Publish();
 }
 
 void TimerHeap::Unlink(Timer* timer) {
@@ -77,8 +81,11 @@ void TimerHeap::Unlink(Timer* timer) {
 void TimerHeap::SetRoot(Timer* root) {
   Point(&root_, root);
   if (root != nullptr) root->sibling = nullptr;
+}
+
+void TimerHeap::Publish() {
   const int64_t before = earliest();
-  const int64_t after = root != nullptr ? root->when : kNever;
+  const int64_t after = root_ != nullptr ? root_->when : kNever;
   if (after == before) return;
   earliest_.store(after, std::memory_order_relaxed);
   if (before == kNever) nonempty_->fetch_add(1, std::memory_order_relaxed);

@@ -49,6 +49,7 @@ class TimerHeap {
   void Insert(Timer* timer);
   void Unlink(Timer* timer);
   void SetRoot(Timer* root);
+  void Publish();
 
   std::atomic<int64_t> earliest_{kNever};
   Lock lock_;

@@ -129,6 +129,8 @@ class WorkerList {
 
 // Null on a plain thread.
 extern BATON_THREAD_LOCAL Worker* this_worker;
+// The thread was a worker, and is running its thread_local destructors.
+extern BATON_THREAD_LOCAL bool has_retired;
 
 }  // namespace baton::internal
 

@@ -217,7 +217,8 @@ Operation GroupIdle(Node* group) {
                 return static_cast<Node*>(operation.source)
                            ->unfinished.load(std::memory_order_relaxed) == 0;
               },
-          .source = group};
+          .source = group,
+          .passive = true};
 }
 
 int WaitForGroup(Node* group, const WaitOptions& options) {

@@ -16,13 +16,21 @@ namespace {
 
 constexpr size_t kInlineCases = 8;
 
+// Whether a case's lock is left out of AllLocked.
+bool LockedApart(const Operation& operation, std::span<const Case> cases) {
+  return operation.passive && cases.size() > 1;
+}
+
 // The distinct locks of some cases, held in address order.
 class AllLocked : public WakeList {
  public:
   explicit AllLocked(std::span<const Case> cases) : locks_(cases.size()) {
     end_ = locks_.data();
     for (const Case& one : cases) {
-      if (Lock* lock = CaseAccess::Get(one).lock) *end_++ = lock;
+      const Operation& operation = CaseAccess::Get(one);
+      if (operation.lock != nullptr && !LockedApart(operation, cases)) {
+        *end_++ = operation.lock;
+      }
     }
     if (cases.size() > 1) {
       std::sort(locks_.data(), end_, std::less<>());
@@ -99,20 +107,38 @@ int AttemptOrSleep(std::span<const Case> cases, const WaitOptions& options,
   Waiter waiter(worker);
   absl::FixedArray<WaitNode, kInlineCases> nodes(cases.size());
   const int count = static_cast<int>(cases.size());
+  const auto link = [&](int i, const Operation& operation) {
+    nodes[i] = {.waiter = &waiter, .operation = &operation, .index = i};
+    operation.queue->PushBack(&nodes[i]);
+  };
   {
     AllLocked locked(cases);
     for (int i = 0; i < count; ++i) {
       const Operation& operation = CaseAccess::Get(cases[i]);
-      if (operation.lock != nullptr && operation.attempt(operation, locked)) {
-        return i;
-      }
+      if (operation.lock == nullptr) continue;
+      const bool apart = LockedApart(operation, cases);
+      if (apart) operation.lock->lock();
+      const bool committed = operation.attempt(operation, locked);
+      if (apart) operation.lock->unlock();
+      if (committed) return i;
     }
     if (late) return kWaitTimedOut;
     for (int i = 0; i < count; ++i) {
       const Operation& operation = CaseAccess::Get(cases[i]);
-      if (operation.lock == nullptr) continue;
-      nodes[i] = {.waiter = &waiter, .operation = &operation, .index = i};
-      operation.queue->PushBack(&nodes[i]);
+      if (operation.lock != nullptr && !LockedApart(operation, cases)) {
+        link(i, operation);
+      }
+    }
+  }
+  // The others may have become ready since; then we are our own waker.
+  for (int i = 0; i < count; ++i) {
+    const Operation& operation = CaseAccess::Get(cases[i]);
+    if (!LockedApart(operation, cases)) continue;
+    Locked locked(*operation.lock);
+    if (!operation.attempt(operation, locked)) {
+      link(i, operation);
+    } else if (waiter.Win(i)) {
+      locked.Add(&waiter);
     }
   }
 

@@ -98,6 +98,9 @@ struct Operation {
   void* source = nullptr;
   void* value = nullptr;
   void* outcome = nullptr;
+  // `attempt` only looks, so it may run twice. Such a lock is held by itself or
+  // innermost, never around another case's attempt, which may run users' code.
+  bool passive = false;
 };
 
 // A waiter's place in one queue. It lives on the waiter's stack.
