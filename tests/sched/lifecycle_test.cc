@@ -122,6 +122,20 @@ ISOLATED_TEST(Stopping, ThatTimesOutLeavesTheRuntimeWorking) {
   RunMixedWork(100);
 }
 
+TEST(Stopping, NamesAThreadLocalDestructorThatSpawns) {
+  struct Flusher {
+    ~Flusher() {
+      Spawn([] {}).Join();
+    }
+  };
+  EXPECT_TRUE(Aborts(
+      [] {
+        InFiber([] { thread_local Flusher flusher; });
+        Shutdown().IgnoreError();
+      },
+      "thread_local"));
+}
+
 ISOLATED_TEST(Stopping, FromAFiberIsRefused) {
   const absl::Status status = InFiber([] { return Shutdown(); });
   EXPECT_EQ(status.code(), StatusCode::kFailedPrecondition);

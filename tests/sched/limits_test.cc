@@ -60,6 +60,19 @@ TEST(MaxThreads, IsExceededByAJoinAtOnceAndInSilence) {
             "");
 }
 
+ISOLATED_TEST(MaxThreads, IsNotRaisedForOthersByJoins) {
+  Start({.slots = 2, .max_threads = 8});
+  Peak unfinished;
+  RunEachOnce(300, [&](int) {
+    unfinished.Enter();
+    Spawn([] {}).Join();
+    baton::SleepFor(absl::Milliseconds(2));
+    unfinished.Leave();
+  });
+  // Each slot can let one in before the other's is counted.
+  EXPECT_LE(unfinished.value(), 8 + 2);
+}
+
 TEST(MaxThreads, RisesWithOneMessageWhenNothingFinishes) {
   const std::string output = Isolated([] {
     Start({.slots = 2, .max_threads = 4});

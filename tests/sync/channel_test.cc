@@ -207,6 +207,22 @@ TEST_F(SelectTest, WakesForAJoinOrANotification) {
   });
 }
 
+TEST_F(SelectTest, OnAFiberAndItsChildMissesNeither) {
+  for (int i = 0; i < 500; ++i) {
+    Channel<Fiber<>> handles(1);
+    Fiber<> parent = Spawn([&] {
+      EXPECT_OK(handles.Send(Spawn([] { Spawn([] {}).Join(); })));
+      Spawn([] { Yield(); }).Join();
+    });
+    Fiber<> child = handles.Receive().value();
+    const size_t first = Select({parent.OnDone(), child.OnDone()}).value();
+    EXPECT_EQ(Select({first == 0 ? Case() : parent.OnDone(),
+                      first == 1 ? Case() : child.OnDone()})
+                  .value(),
+              1 - first);
+  }
+}
+
 TEST_F(SelectTest, TheLosersOfManyCasesConsumeNothing) {
   InFiber([] {
     std::deque<Channel<int>> channels;
