@@ -125,6 +125,8 @@ void LoadGenerator::Receive(Connection& connection) {
 
 void LoadGenerator::Step() {
   for (; !backlog_.empty() && !free_.empty(); backlog_.pop_front()) {
+    tally_.late_ns.push_back(
+        static_cast<double>(NowNs() - backlog_.front().planned_ns));
     Send(*free_.front(), backlog_.front());
     free_.pop_front();
   }

@@ -28,6 +28,9 @@ struct Tally {
   // From the planned time of sending to the whole response.
   std::vector<double> short_ns;
   std::vector<double> long_ns;
+  // From the planned time to the sending: the generator was held up, or found
+  // every connection busy.
+  std::vector<double> late_ns;
   int64_t shed = 0;
 };
 

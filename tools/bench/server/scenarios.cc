@@ -103,6 +103,7 @@ absl::StatusOr<Sample> MeasureMixedLoad(const ServerModel& model,
     const Tally tally = load.TakeTally();
     return Sample{{"cpu", (CpuNsOf(server) - cpu_before) / tally.answered()},
                   {"threads", StatusOf(server, "Threads")},
+                  {"late_p99", Percentile(tally.late_ns, 0.99)},
                   {"short_p50", Percentile(tally.short_ns, 0.5)},
                   {"short_p99", Percentile(tally.short_ns, 0.99)},
                   {"short_p999", Percentile(tally.short_ns, 0.999)},

@@ -14,7 +14,8 @@
 namespace baton::bench {
 
 // The mixed workload in an open loop. Gives "short_p50", "short_p99",
-// "short_p999", the same for "long", "cpu" per request, and "threads".
+// "short_p999", the same for "long", "cpu" per request, "threads", and
+// "late_p99", which is large if the generator was disturbed.
 absl::StatusOr<Sample> MeasureMixedLoad(const ServerModel& model,
                                         int per_second, absl::Duration duration,
                                         uint64_t seed);

@@ -93,7 +93,8 @@ void AddMixedLoad(Suite& suite, const Settings& settings) {
                      {"long_p50", "long p50"},
                      {"long_p99", "p99"},
                      {"long_p999", "p99.9"},
-                     {"cpu", "CPU/request"}},
+                     {"cpu", "CPU/request"},
+                     {"late_p99", "sent late p99"}},
          .samples = thorough ? 3 : 1},
         models, [rate, duration](const ServerModel& model, uint64_t seed) {
           return MeasureMixedLoad(model, rate, duration, seed);
