@@ -1,0 +1,221 @@
+// The poller as part of the scheduler: fairness, timers, idleness and fork.
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "baton/channel.h"
+#include "baton/scope.h"
+#include "baton/serve.h"
+#include "gmock/gmock.h"
+#include "kernel_shim/clock.h"
+#include "kernel_shim/epoll.h"
+#include "tests/io/sockets.h"
+#include "tests/support/confine.h"
+#include "tests/support/threads.h"
+
+namespace baton::test {
+namespace {
+
+TEST(Epoll, OnlyAWaitUsesUpAnInterrupt) {
+  kernel::Epoll epoll;
+  ASSERT_EQ(epoll.Open(), 0);
+  std::array<kernel::Epoll::Event, 4> buffer;
+  for (int round = 0; round < 2; ++round) {
+    epoll.Interrupt();
+    epoll.Interrupt();
+    EXPECT_TRUE(epoll.Collect(buffer).empty());
+    EXPECT_TRUE(epoll.Wait(buffer, -1).empty());
+    const int64_t start = kernel::Now();
+    epoll.Wait(buffer, 2'000'000);
+    EXPECT_GE(kernel::Now() - start, 2'000'000);
+  }
+}
+
+// Has a fiber wait for a socket while `hog` keeps the only slot busy.
+void ExpectSocketServedBeside(void (*hog)(const std::atomic<bool>&)) {
+  Start({.slots = 1});
+  SocketPair pair = TcpPair();
+  std::atomic<bool> served = false;
+  auto reader = Spawn([&] { served = TryRead(pair.near).ok(); });
+  AwaitWaiting(1);
+  auto busy = Spawn([&] { hog(served); });
+  Await([] { return GetStats().started >= 2; });
+  Send(pair.far, "a");
+  busy.Join();
+  EXPECT_TRUE(served);
+}
+
+ISOLATED_TEST(Poller, RunsBesideEndlessHandoffs) {
+  ExpectSocketServedBeside([](const std::atomic<bool>& served) {
+    Channel<int> ball(0);
+    auto partner = Spawn([&] {
+      while (ball.Receive().ok()) {
+      }
+    });
+    while (!served) ball.Send(1).IgnoreError();
+  });
+}
+
+ISOLATED_TEST(Poller, RunsBesideAnEndlessLoop) {
+  ExpectSocketServedBeside([](const std::atomic<bool>& served) {
+    while (!served) {
+    }
+  });
+}
+
+ISOLATED_TEST(Poller, RunsBesideABlockedFiber) {
+  ExpectSocketServedBeside([](const std::atomic<bool>& served) {
+    Await([&] { return served.load(); });
+  });
+}
+
+ISOLATED_TEST(Poller, RunsBesideEndlessYields) {
+  ExpectSocketServedBeside([](const std::atomic<bool>& served) {
+    while (!served) Yield();
+  });
+}
+
+void ExpectExactTimers() {
+  SocketPair pair = TcpPair();
+  auto far_off = Spawn([&] { return TryRead(pair.near, kAges); });
+  AwaitWaiting(1);
+  // Were waits rounded up to a millisecond, not even the best would be less.
+  const int64_t best = InFiber([] {
+    int64_t least = kernel::kNever;
+    for (int i = 0; i < 5000 && (i < 50 || least >= 900'000); ++i) {
+      const int64_t start = kernel::Now();
+      baton::SleepFor(absl::Microseconds(50));
+      least = std::min(least, kernel::Now() - start);
+    }
+    return least;
+  });
+  EXPECT_GE(best, 50'000);
+  EXPECT_LT(best, 900'000);
+  Send(pair.far, "a");
+  EXPECT_TRUE(far_off.Join().ok());
+}
+
+ISOLATED_TEST(Poller, TimersAreNeitherEarlyNorRounded) { ExpectExactTimers(); }
+
+ISOLATED_TEST(Poller, NorAreTheyWithoutEpollPwait2) {
+  SKIP_UNLESS_OK(Refuse("epoll_pwait2"));
+  ExpectExactTimers();
+}
+
+// The CPU time of a tenth of a second, which spinning would fill.
+void ExpectNoSpinning() {
+  const int64_t before = kernel::ProcessCpuTime();
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  EXPECT_LT(kernel::ProcessCpuTime() - before, 20'000'000);
+}
+
+ISOLATED_TEST(Poller, SleepsThoughSocketsAreHungUpOrUnread) {
+  SocketPair ended = TcpPair();
+  SocketPair reset = TcpPair();
+  SocketPair unread = TcpPair();
+  auto reader = Spawn([&] { return Receive(ended.near); });
+  AwaitWaiting(1);
+  ended.far.Close();
+  Reset(reset.far);
+  Send(unread.far, "a");
+  EXPECT_EQ(reader.Join(), "");
+  ExpectNoSpinning();
+  Await([] {
+    const int64_t sleeps = SleepsOfOtherThreads();
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    return SleepsOfOtherThreads() == sleeps;
+  });
+}
+
+void ServeWithoutDescriptors() {
+  Socket listener = ListenLocally();
+  Socket client = Socket::Connect(listener.LocalAddress().value()).value();
+  Send(client, "a");
+  InFiber([] {});
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = 128;
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+  std::vector<int> filler;
+  for (int fd = 0; (fd = dup(STDERR_FILENO)) >= 0;) filler.push_back(fd);
+
+  EXPECT_TRUE(absl::IsDeadlineExceeded(
+      listener.Accept(absl::Milliseconds(1)).status()));
+  auto server = Spawn([&] {
+    return Serve(std::move(listener), [] {
+      return [](Socket& socket) {
+        Send(socket, Receive(socket, 1) + " served");
+        return false;
+      };
+    });
+  });
+  ExpectNoSpinning();
+  for (const int fd : filler) close(fd);
+  EXPECT_EQ(Receive(client), "a served");
+}
+
+TEST(Poller, AcceptWaitsOutAShortageOfDescriptors) {
+  const std::string output = Isolated(ServeWithoutDescriptors);
+  if (IsSkipped()) return;
+  EXPECT_THAT(output, testing::HasSubstr("ulimit -n"));
+  EXPECT_EQ(output.find("ulimit -n"), output.rfind("ulimit -n"));
+}
+
+ISOLATED_TEST(Poller, ServesAcrossShutdown) {
+  SocketPair pair = TcpPair();
+  for (int round = 0; round < 3; ++round) {
+    ASSERT_TRUE(Shutdown().ok());
+    const std::jthread writer([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      Send(pair.far, "a");
+    });
+    EXPECT_TRUE(TryRead(pair.near).ok());
+  }
+}
+
+ISOLATED_TEST(Poller, AForkedChildCannotDisturbIt) {
+  SocketPair pair = TcpPair();
+  auto reader = Spawn([&] { return Receive(pair.near, 2); });
+  AwaitWaiting(1);
+  const pid_t child = fork();
+  if (child == 0) {
+    const int number = pair.near.fd();
+    const bool refused =
+        absl::IsFailedPrecondition(TryRead(pair.near)) &&
+        absl::IsFailedPrecondition(pair.far.Write("no")) &&
+        absl::IsFailedPrecondition(Socket::Listen("127.0.0.1:0").status()) &&
+        absl::IsFailedPrecondition(Socket::Adopt(STDOUT_FILENO).status());
+    pair = {};
+    _exit(refused && fcntl(number, F_GETFD) < 0 ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  Send(pair.far, "ok");
+  EXPECT_EQ(reader.Join(), "ok");
+}
+
+ISOLATED_TEST(Poller, AClosedSocketLeavesTheSetThoughACopyLives) {
+  SocketPair pair = UnixPair();
+  const int number = pair.near.fd();
+  const int copy = dup(number);
+  pair.near.Close();
+  ASSERT_EQ(dup2(copy, number), number);
+  Socket again = Socket::Adopt(number).value();
+  auto reader = Spawn([&] { return Receive(again, 1); });
+  AwaitWaiting(1);
+  Send(pair.far, "a");
+  EXPECT_EQ(reader.Join(), "a");
+}
+
+}  // namespace
+}  // namespace baton::test

@@ -1,0 +1,375 @@
+#include "baton/serve.h"
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "baton/cancel.h"
+#include "baton/channel.h"
+#include "baton/fiber_local.h"
+#include "baton/notification.h"
+#include "baton/scope.h"
+#include "baton/select.h"
+#include "gmock/gmock.h"
+#include "tests/io/sockets.h"
+
+// The linker sends the runtime's calls here first; see BUILD.bazel.
+namespace baton::test::counted {
+
+std::atomic<int> reads, writes, controls, probes;
+
+ssize_t RealRecv(int, void*, size_t, int) asm("__real_recv");
+ssize_t Recv(int, void*, size_t, int) asm("__wrap_recv");
+ssize_t Recv(int fd, void* buffer, size_t size, int flags) {
+  ++reads;
+  return RealRecv(fd, buffer, size, flags);
+}
+
+ssize_t RealSend(int, const void*, size_t, int) asm("__real_send");
+ssize_t Send(int, const void*, size_t, int) asm("__wrap_send");
+ssize_t Send(int fd, const void* data, size_t size, int flags) {
+  ++writes;
+  return RealSend(fd, data, size, flags);
+}
+
+int RealEpollCtl(int, int, int, void*) asm("__real_epoll_ctl");
+int EpollCtl(int, int, int, void*) asm("__wrap_epoll_ctl");
+int EpollCtl(int epoll, int operation, int fd, void* event) {
+  ++controls;
+  return RealEpollCtl(epoll, operation, fd, event);
+}
+
+uint32_t RealProbe(int) asm("__real__ZN5baton6kernel13CurrentEventsEi");
+uint32_t Probe(int) asm("__wrap__ZN5baton6kernel13CurrentEventsEi");
+uint32_t Probe(int fd) {
+  ++probes;
+  return RealProbe(fd);
+}
+
+}  // namespace baton::test::counted
+
+namespace baton::test {
+namespace {
+
+bool Echo(Socket& socket) {
+  std::array<char, 256> buffer;
+  // A handler runs only when there is something to read.
+  const absl::StatusOr<size_t> size = socket.Read(buffer, absl::ZeroDuration());
+  EXPECT_FALSE(absl::IsDeadlineExceeded(size.status()));
+  return size.ok() && *size > 0 && socket.Write({buffer.data(), *size}).ok();
+}
+
+class TestServer {
+ public:
+  // Each connection gets a copy of `handler`.
+  template <class F>
+  explicit TestServer(F handler, const ServeOptions& options = {}) {
+    Socket listener = ListenLocally();
+    address_ = listener.LocalAddress().value();
+    fiber_ = Spawn([=, this, listener = std::move(listener)]() mutable {
+      const auto per_connection = [&] {
+        ++accepted_;
+        return [handler, alive = alive_](Socket& socket) mutable {
+          return handler(socket);
+        };
+      };
+      return Serve(std::move(listener), per_connection, options);
+    });
+  }
+
+  Socket Connect() const { return Socket::Connect(address_).value(); }
+  Socket Request(std::string_view text) const {
+    Socket socket = Connect();
+    Send(socket, text);
+    return socket;
+  }
+  int accepted() const { return accepted_; }
+  int64_t handlers() const { return alive_.use_count() - 1; }
+  Fiber<absl::Status>& fiber() { return fiber_; }
+
+ private:
+  std::string address_;
+  std::atomic<int> accepted_ = 0;
+  const std::shared_ptr<int> alive_ = std::make_shared<int>();
+  Fiber<absl::Status> fiber_;
+};
+
+bool Echoes(Socket& client) {
+  return client.Write("a").ok() && Receive(client, 1) == "a";
+}
+
+ISOLATED_TEST(Serving, AHandlerKeepsItsStateAndGetsAFreshFiber) {
+  FiberLocal<int> runs_in_fiber;
+  TestServer server([&, runs = 0](Socket& socket) mutable {
+    EXPECT_EQ(++*runs_in_fiber, 1);
+    if (Receive(socket, 1).empty()) return false;
+    return socket.Write(std::to_string(++runs)).ok();
+  });
+  // One edge, and a handler that leaves the rest unread each time.
+  Socket first = server.Request("abc");
+  EXPECT_EQ(Receive(first, 3), "123");
+  Socket second = server.Request("a");
+  EXPECT_EQ(Receive(second, 1), "1");
+}
+
+ISOLATED_TEST(Serving, NeverRunsAHandlerTwiceAtOnceOrForNothing) {
+  TestServer server(
+      [running = std::make_shared<std::array<bool, 1024>>()](Socket& socket) {
+        bool& mine = running->at(socket.fd());
+        EXPECT_FALSE(std::exchange(mine, true));
+        const bool more = Echo(socket);
+        Yield();
+        mine = false;
+        return more;
+      });
+  std::vector<Socket> sockets(8);
+  Scope clients;
+  for (Socket& socket : sockets) {
+    socket = server.Connect();
+    clients.Spawn([&] {
+      for (int i = 0; i < 200; ++i) {
+        for (const char* piece : {"a", "bc", "d"}) Send(socket, piece);
+        ASSERT_EQ(Receive(socket, 4), "abcd");
+      }
+    });
+  }
+  EXPECT_TRUE(clients.Join().ok());
+}
+
+ISOLATED_TEST(Serving, IdleConnectionsHoldNoThread) {
+  Start(kInOrder);
+  TestServer server(Echo);
+  std::vector<Socket> clients(400);
+  for (Socket& client : clients) {
+    client = server.Connect();
+    ASSERT_TRUE(Echoes(client));
+  }
+  Await([] { return GetStats().started == GetStats().finished + 1; });
+  EXPECT_LT(GetStats().threads, 20);
+  clients.clear();
+  Await([&] { return server.handlers() == 0; });
+}
+
+ISOLATED_TEST(Serving, ARequestCostsOneReadAndOneWrite) {
+  Start(kInOrder);
+  constexpr int kClients = 100;
+  constexpr int kRounds = 10;
+  std::atomic<int> left = 0;
+  Channel<int> round_over(1);
+  TestServer server([&](Socket& socket) {
+    const bool more = Echo(socket);
+    if (--left == 0) round_over.Send(0).IgnoreError();
+    return more;
+  });
+  std::vector<Socket> clients(kClients);
+  for (Socket& client : clients) client = server.Connect();
+  Await([&] { return server.accepted() == kClients; });
+  InFiber([&] {
+    counted::reads = counted::writes = counted::controls = counted::probes = 0;
+    for (int round = 0; round < kRounds; ++round) {
+      left = kClients;
+      for (Socket& client : clients) Send(client, "a");
+      ASSERT_TRUE(round_over.Receive().ok());
+    }
+    EXPECT_EQ(counted::reads, kClients * kRounds);
+    EXPECT_EQ(counted::writes, 2 * kClients * kRounds);  // And the client's.
+    EXPECT_EQ(counted::controls, 0);
+    // Each connection's first wait, and the rare edge that may be stale.
+    EXPECT_LT(counted::probes, kClients * kRounds / 2);
+  });
+}
+
+void ThrowOnDemand() {
+  TestServer server([](Socket& socket) {
+    if (Receive(socket, 1) == "!") throw std::runtime_error("bad request");
+    return socket.Write("a").ok();
+  });
+  Socket bystander = server.Connect();
+  Socket thrower = server.Request("!");
+  EXPECT_EQ(Receive(thrower), "");
+  EXPECT_TRUE(Echoes(bystander));
+}
+
+TEST(Serving, AnExceptionClosesItsConnectionOnly) {
+  const std::string output = Isolated(ThrowOnDemand);
+  if (IsSkipped()) return;
+  EXPECT_THAT(output, testing::HasSubstr("bad request"));
+}
+
+ISOLATED_TEST(Serving, AConnectionWithoutAHandlerIsClosed) {
+  Socket listener = ListenLocally();
+  const std::string address = listener.LocalAddress().value();
+  auto server = Spawn([&] {
+    return Serve(std::move(listener), [count = 0]() mutable -> Handler {
+      if (++count == 1) throw std::runtime_error("no handler");
+      return count == 2 ? nullptr : Handler(Echo);
+    });
+  });
+  for (const bool served : {false, false, true}) {
+    Socket client = Socket::Connect(address).value();
+    EXPECT_EQ(Echoes(client), served);
+  }
+}
+
+ISOLATED_TEST(Serving, AnswersAHalfClosedConnectionAndDropsAResetOne) {
+  // Asks for more even at the end of the stream.
+  TestServer server(
+      [](Socket& socket) { return Echo(socket) || !Cancelled(); });
+  Socket half_closed = server.Request("last words");
+  ASSERT_TRUE(half_closed.CloseWrite().ok());
+  EXPECT_EQ(Receive(half_closed), "last words");
+  Socket reset = server.Connect();
+  ASSERT_TRUE(Echoes(reset));
+  Reset(reset);
+  Await([&] { return server.handlers() == 0; });
+}
+
+ISOLATED_TEST(Serving, ASlowReaderHoldsUpNobodyElse) {
+  Start({.slots = 1});
+  TestServer server([](Socket& socket) {
+    const std::string request = Receive(socket, 1);
+    return socket.Write(request == "!" ? Flood() : request).ok();
+  });
+  Socket slow = server.Request("!");
+  ASSERT_TRUE(Select({slow.OnReadable()}).ok());
+  Socket quick = server.Connect();
+  EXPECT_TRUE(Echoes(quick));
+  EXPECT_EQ(Receive(slow, Flood().size()).size(), Flood().size());
+  EXPECT_TRUE(Echoes(slow));
+}
+
+ISOLATED_TEST(Serving, AHandlerMayTakeItsSocketAway) {
+  Channel<Socket> taken(1);
+  TestServer server(
+      [&](Socket& socket) { return taken.Send(std::move(socket)).ok(); });
+  Socket client = server.Request("a");
+  Socket socket = taken.Receive().value();
+  Await([&] { return server.handlers() == 0; });
+  EXPECT_EQ(Receive(socket, 1), "a");
+}
+
+ISOLATED_TEST(Serving, MaxConnectionsLeavesTheRestInTheBacklog) {
+  TestServer server(Echo, {.max_connections = 2});
+  Socket first = server.Connect();
+  Socket second = server.Connect();
+  Socket third = server.Request("a");
+  EXPECT_TRUE(Echoes(first) && Echoes(second));
+  EXPECT_FALSE(TryRead(third, absl::Milliseconds(10)).ok());
+  EXPECT_EQ(server.accepted(), 2);
+  first.Close();
+  EXPECT_EQ(Receive(third, 1), "a");
+}
+
+ISOLATED_TEST(Serving, MaxConcurrencyQueuesTheRestInOrder) {
+  Channel<std::string> started(0);
+  std::atomic<int> running = 0;
+  TestServer server(
+      [&](Socket& socket) {
+        EXPECT_EQ(++running, 1);
+        started.Send(Receive(socket, 1)).IgnoreError();
+        --running;
+        return false;
+      },
+      {.max_concurrency = 1});
+  std::vector<Socket> clients(10);
+  for (int i = 0; i < 10; ++i) {
+    clients[i] = server.Request(std::to_string(i));
+    Await([&] { return server.accepted() == i + 1; });
+    AwaitWaiting(2);
+    Await([] { return GetStats().idle_slots == GetStats().slots; });
+  }
+  for (int i = 0; i < 10; ++i) {
+    EXPECT_EQ(started.Receive().value(), std::to_string(i));
+  }
+}
+
+ISOLATED_TEST(Serving, IdleTimeoutSparesARunningHandler) {
+  constexpr absl::Duration kTimeout = absl::Milliseconds(200);
+  Notification release;
+  TestServer server(
+      [&](Socket& socket) { return release.Wait().ok() && Echo(socket); },
+      {.idle_timeout = kTimeout});
+  Socket busy = server.Request("a");
+  Deadline earliest = kTimeout;
+  Socket silent = server.Connect();
+  EXPECT_EQ(Receive(silent), "");
+  EXPECT_EQ(earliest.Remaining(), absl::ZeroDuration());
+
+  earliest = kTimeout;  // The time starts again when the handler returns.
+  release.Notify();
+  EXPECT_EQ(Receive(busy), "a");
+  EXPECT_EQ(earliest.Remaining(), absl::ZeroDuration());
+}
+
+ISOLATED_TEST(Serving, StoppingClosesTheIdleAndLetsTheRestFinish) {
+  Notification release;
+  TestServer server(
+      [&](Socket& socket) { return release.Wait().ok() && Echo(socket); },
+      {.max_concurrency = 1, .grace = kAges});
+  Socket running = server.Request("a");
+  Socket queued = server.Request("b");
+  Socket idle = server.Connect();
+  Await([&] { return server.accepted() == 3; });
+  server.fiber().Cancel();
+  EXPECT_EQ(Receive(idle), "");
+  EXPECT_FALSE(Select({server.fiber().OnDone()}, absl::Milliseconds(5)).ok());
+  release.Notify();
+  EXPECT_EQ(Receive(running), "a");
+  EXPECT_EQ(Receive(queued), "b");
+  EXPECT_TRUE(absl::IsCancelled(server.fiber().Join()));
+  EXPECT_EQ(server.handlers(), 0);
+}
+
+ISOLATED_TEST(Serving, HandlersAreCancelledAfterTheGrace) {
+  constexpr absl::Duration kGrace = absl::Milliseconds(20);
+  TestServer server([](Socket&) { return baton::SleepFor(kAges); },
+                    {.grace = kGrace});
+  const Socket client = server.Request("a");
+  AwaitWaiting(2);
+  const Deadline earliest = kGrace;
+  server.fiber().Cancel();
+  EXPECT_TRUE(absl::IsCancelled(server.fiber().Join()));
+  EXPECT_EQ(earliest.Remaining(), absl::ZeroDuration());
+  EXPECT_EQ(server.handlers(), 0);
+}
+
+ISOLATED_TEST(Serving, StoppingRacesWithTrafficAndTimeouts) {
+  for (int round = 0; round < 40; ++round) {
+    TestServer server(
+        Echo, {.max_concurrency = 2, .idle_timeout = absl::Microseconds(200)});
+    Scope clients;
+    for (int i = 0; i < 6; ++i) {
+      clients.Spawn([i, socket = server.Connect()]() mutable {
+        while (Echoes(socket)) baton::SleepFor(absl::Microseconds(40 * i));
+      });
+    }
+    baton::SleepFor(absl::Microseconds(30 * round));
+    server.fiber().Cancel();
+    ASSERT_TRUE(absl::IsCancelled(server.fiber().Join()));
+    ASSERT_EQ(server.handlers(), 0);
+    ASSERT_TRUE(clients.Join().ok());
+  }
+}
+
+ISOLATED_TEST(Serving, ReturnsWhyItStopped) {
+  const auto serve = [](Socket listener, ServeOptions options = {}) {
+    return Serve(
+        std::move(listener), [] { return Echo; }, options);
+  };
+  EXPECT_THAT(serve(ListenLocally(), {.max_concurrency = -1}).ToString(),
+              testing::HasSubstr("max_concurrency"));
+  EXPECT_TRUE(absl::IsInvalidArgument(Serve(ListenLocally(), nullptr)));
+  EXPECT_TRUE(absl::IsFailedPrecondition(serve(Socket())));
+  EXPECT_TRUE(absl::IsFailedPrecondition(serve(TcpPair().near)));
+  EXPECT_TRUE(
+      absl::IsDeadlineExceeded(Spawn({.deadline = absl::Milliseconds(5)}, [&] {
+                                 return serve(ListenLocally());
+                               }).Join()));
+}
+
+}  // namespace
+}  // namespace baton::test
