@@ -15,6 +15,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/io/errors.h"
 
 namespace baton::internal {
 namespace {
@@ -63,7 +64,7 @@ std::string FormatUnix(const kernel::SocketAddress& address) {
 
 absl::Status LookUpError(int error) {
   if (error == EAI_SYSTEM && errno != 0) {
-    return absl::ErrnoToStatus(errno, "cannot look up the host");
+    return ErrnoStatus(errno, "cannot look up the host");
   }
   return absl::Status(
       error == EAI_NONAME || error == EAI_NODATA

@@ -7,6 +7,7 @@
 #include "baton/preempt.h"
 #include "kernel_shim/epoll.h"
 #include "runtime/io/epoll_poller.h"
+#include "runtime/io/errors.h"
 #include "runtime/io/fd_table.h"
 
 namespace baton::internal {
@@ -31,7 +32,7 @@ bool Unusable(FdHandle handle) {
 }
 
 absl::Status OpenError(int fd, int error) {
-  if (error != EPERM) return absl::ErrnoToStatus(error, "epoll");
+  if (error != EPERM) return ErrnoStatus(error, "epoll");
   return absl::InvalidArgumentError(absl::StrCat(
       "file descriptor ", fd, " cannot be polled; a regular file never can"));
 }

@@ -8,6 +8,7 @@
 #include "kernel_shim/socket.h"
 #include "runtime/io/address.h"
 #include "runtime/io/descriptor.h"
+#include "runtime/io/errors.h"
 
 namespace baton {
 namespace {
@@ -21,7 +22,7 @@ absl::StatusOr<std::string> AddressOf(FdHandle handle,
   if (!use) return Descriptor::ClosedError();
   kernel::SocketAddress address;
   if (const int result = get(use->fd(), &address); result < 0) {
-    return absl::ErrnoToStatus(-result, "cannot get the address");
+    return internal::ErrnoStatus(-result, "cannot get the address");
   }
   return internal::FormatAddress(address);
 }
@@ -50,7 +51,7 @@ absl::StatusOr<size_t> Socket::Read(std::span<char> buffer, Deadline deadline) {
         const ssize_t size = use->Read(buffer, seen);
         if (size >= 0) return static_cast<size_t>(size);
         if (size != -EAGAIN) {
-          return absl::ErrnoToStatus(static_cast<int>(-size), "read");
+          return internal::ErrnoStatus(static_cast<int>(-size), "read");
         }
       }
     }
@@ -81,7 +82,7 @@ absl::Status Socket::Write(std::string_view data, Deadline deadline) {
       Checkpoint();
       if (data.empty()) return absl::OkStatus();
     } else if (size != -EAGAIN) {
-      return absl::ErrnoToStatus(static_cast<int>(-size), "write");
+      return internal::ErrnoStatus(static_cast<int>(-size), "write");
     } else if (waited < 0) {
       return internal::WaitError(waited);
     } else {
@@ -95,7 +96,7 @@ absl::Status Socket::Write(std::string_view data, Deadline deadline) {
 absl::Status Socket::CloseWrite() {
   const Descriptor::Use use(handle_);
   if (!use) return Descriptor::ClosedError();
-  return absl::ErrnoToStatus(-kernel::ShutdownWrite(use->fd()), "shutdown");
+  return internal::ErrnoStatus(-kernel::ShutdownWrite(use->fd()), "shutdown");
 }
 
 void Socket::Close() { Descriptor::Close(handle_); }

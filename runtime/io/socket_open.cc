@@ -17,6 +17,7 @@
 #include "kernel_shim/socket.h"
 #include "runtime/io/address.h"
 #include "runtime/io/descriptor.h"
+#include "runtime/io/errors.h"
 
 namespace baton {
 namespace {
@@ -185,7 +186,7 @@ absl::StatusOr<Socket> Socket::Accept(Deadline deadline) {
     } else if (error == EINVAL) {
       return absl::FailedPreconditionError("the socket is not listening");
     } else if (error != EAGAIN) {
-      return absl::ErrnoToStatus(error, "accept");
+      return internal::ErrnoStatus(error, "accept");
     }
     if (HasPassed(deadline))
       return internal::WaitError(internal::kWaitTimedOut);
