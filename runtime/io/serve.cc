@@ -87,7 +87,7 @@ class Server {
   const absl::Duration idle_timeout_;
   const absl::Duration grace_;
   // A root: handlers are not cancelled with Serve, but after the grace.
-  Node* const group_ = NewGroup(nullptr, Deadline());
+  Group* const group_ = NewGroup(nullptr, Deadline());
 
   Lock lock_;  // Guards the rest. Taken before a descriptor's.
   bool stopping_ = false;

@@ -1,6 +1,5 @@
-// Every accepted task is a member of one group, but only max_concurrency of
-// them are launched; a task that ends launches the oldest of the rest. Below
-// that limit the executor adds one atomic at each end of a task, and no lock.
+// Every accepted task is a member of one group, which launches only
+// max_concurrency of them at a time.
 //
 // There are no long-lived runners. A runner would use up its time slice on many
 // short tasks, be preempted, and hold a thread; a fiber that ends passes its
@@ -19,70 +18,35 @@
 #include "absl/strings/str_cat.h"
 #include "baton/deadline.h"
 #include "baton/internal/wait.h"
-#include "runtime/sched/runnable.h"
 #include "runtime/task/task.h"
 
 namespace baton {
 
-using internal::Task;
-
 class Executor::State {
  public:
   explicit State(const ExecutorOptions& options)
-      : options_(options), group_(internal::NewGroup(nullptr, {})) {}
+      : options_(options), group_(internal::NewGroup(nullptr, {})) {
+    group_->running_limit = options.max_concurrency;
+  }
   ~State() { internal::ReleaseGroup(group_); }
 
   const ExecutorOptions& options() const { return options_; }
-  internal::Node* group() const { return group_; }
+  internal::Group* group() const { return group_; }
 
   bool Reserve() {
     if (options_.max_queued == 0) return true;
-    const int64_t limit =
-        int64_t{options_.max_concurrency} + options_.max_queued;
-    int64_t places = places_.load(std::memory_order_relaxed);
-    while (places < limit) {
-      if (places_.compare_exchange_weak(places, places + 1,
-                                        std::memory_order_relaxed)) {
-        return true;
-      }
-    }
-    return false;
+    const internal::Locked locked(group_->lock);
+    const int64_t taken = int64_t{group_->reserved} +
+                          group_->unfinished.load(std::memory_order_relaxed);
+    if (taken - options_.max_concurrency >= options_.max_queued) return false;
+    ++group_->reserved;
+    return true;
   }
 
   void Unreserve() {
-    if (options_.max_queued != 0) {
-      places_.fetch_sub(1, std::memory_order_relaxed);
-    }
-  }
-
-  void Admit(Task* task) {
-    const NoPreempt no_preempt;
-    internal::AttachMember(group_, task, nullptr);
-    // Acquire and release, as in Retire: a task sees what the one whose turn it
-    // took wrote.
-    if (unretired_.fetch_add(1, std::memory_order_acq_rel) >=
-        options_.max_concurrency) {
-      const internal::Locked locked(lock_);
-      if (early_turns_ == 0) return queue_.Push(task);
-      --early_turns_;
-    }
-    internal::Launch(task);
-  }
-
-  void Retire() {
-    const NoPreempt no_preempt;
-    Unreserve();
-    if (unretired_.fetch_sub(1, std::memory_order_acq_rel) <=
-        options_.max_concurrency) {
-      return;
-    }
-    Task* next = nullptr;
-    {
-      const internal::Locked locked(lock_);
-      next = static_cast<Task*>(queue_.Pop());
-      if (next == nullptr) ++early_turns_;
-    }
-    if (next != nullptr) internal::Launch(next);
+    if (options_.max_queued == 0) return;
+    const internal::Locked locked(group_->lock);
+    --group_->reserved;
   }
 
   int AwaitIdle(Deadline deadline, bool cancellable) {
@@ -92,13 +56,7 @@ class Executor::State {
 
  private:
   const ExecutorOptions options_;
-  internal::Node* const group_;
-  std::atomic<int64_t> places_{0};  // Counted only if the queue has a bound.
-  std::atomic<int64_t> unretired_{0};
-  internal::Lock lock_;  // Guards the rest.
-  internal::RunList queue_;
-  int early_turns_ =
-      0;  // Passed on to tasks that had not reached the queue yet.
+  internal::Group* const group_;
 };
 
 Executor::Executor(ExecutorOptions options)
@@ -136,9 +94,9 @@ Executor::Place Executor::Reserve() {
 
 void Executor::Unreserve::operator()(State* state) const { state->Unreserve(); }
 
-void Executor::Admit(State* state, Task* task) { state->Admit(task); }
-
-void Executor::Retire(State* state) { state->Retire(); }
+void Executor::Admit(State* state, internal::Task* task) {
+  internal::StartMember(state->group(), task, nullptr);
+}
 
 absl::Status Executor::Refusal() const {
   return absl::ResourceExhaustedError(

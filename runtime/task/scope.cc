@@ -54,8 +54,7 @@ absl::Status Scope::Join() {
 void Scope::Cancel() { internal::Cancel(group_); }
 
 void Scope::Start(internal::Task* task, const FiberOptions* options) {
-  internal::AttachMember(group_, task, options);
-  internal::Launch(task);
+  internal::StartMember(group_, task, options);
 }
 
 void Scope::Fail(absl::Status status, std::exception_ptr exception) {

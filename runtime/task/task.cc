@@ -21,6 +21,7 @@ constexpr size_t kInlineAlignment = alignof(std::max_align_t);
 constexpr size_t kInlineOffset =
     (sizeof(Task) + kInlineAlignment - 1) / kInlineAlignment * kInlineAlignment;
 static_assert(kInlineOffset + 40 <= kBlockSize);
+static_assert(sizeof(Group) <= kBlockSize);
 
 BATON_THREAD_LOCAL void (*fiber_exit_hook)() = nullptr;
 
@@ -72,22 +73,27 @@ void CountDown(Node* node, WakeList& wake) {
 }
 
 // Marks `task` finished and unlocks it. While its parent is joining, the thread
-// should go on to a sibling, which keeps the tree of started fibers narrow;
-// with `claim` this returns one.
-Job* FinishAndUnlock(Task* task, bool claim) {
+// that `ran` it should go on to a sibling, which keeps the tree of started
+// fibers narrow; this then returns one, claimed.
+Job* FinishAndUnlock(Task* task, bool ran) {
   WakeList wake;
   Job* sibling = nullptr;
   Node* parent = task->parent;
-  claim = claim && parent != nullptr &&
-          parent->joiners.load(std::memory_order_relaxed) != 0;
-  const bool visit_parent = claim || task->is_member;
-  if (visit_parent) {
-    parent->lock.lock();
-    if (task->is_member) CountDown(parent, wake);
-    if (claim) {
-      sibling = ClaimChild(parent);
-      PrefetchBlock(parent->unclaimed);
+  const bool joining = ran && parent != nullptr &&
+                       parent->joiners.load(std::memory_order_relaxed) != 0;
+  const bool visit_parent = joining || task->is_member;
+  if (visit_parent) parent->lock.lock();
+  if (task->is_member) {
+    // Before EndFiber, or Shutdown could find no fiber left in between.
+    if (Runnable* next = static_cast<Group*>(parent)->held.Pop()) {
+      Launch(static_cast<Task*>(next));
     }
+  }
+  const bool goes_on = ran && EndFiber();
+  if (task->is_member) CountDown(parent, wake);
+  if (joining && goes_on) {
+    sibling = ClaimChild(parent);
+    PrefetchBlock(parent->unclaimed);
   }
   CountDown(task, wake);
   ReleaseAndUnlock(task, visit_parent);
@@ -98,17 +104,33 @@ Job* RunTask(Job* job) {
   auto* task = static_cast<Task*>(job);
   RunFiberCode(task);
   CheckNotForked();
+  if (task->is_member) DropResult(task);
 
   AddHolds(1);
   task->lock.lock();
-  if (task->detached) {
+  if (task->detached && !task->is_member) {
     task->lock.unlock();
     AddHolds(-1);
     DropResult(task);
     AddHolds(1);
     task->lock.lock();
   }
-  return FinishAndUnlock(task, EndFiber());
+  return FinishAndUnlock(task, /*ran=*/true);
+}
+
+void Describe(Task* task, const FiberOptions* options) {
+  task->id = NextFiberId();
+  task->holds = task->detached ? 1 : 2;
+  task->unfinished.store(1, std::memory_order_relaxed);
+  if (options == nullptr) return;
+  task->own_deadline = DeadlineAccess::Nanos(options->deadline);
+  task->deadline.store(task->own_deadline, std::memory_order_relaxed);
+  if (!options->name.empty()) {
+    const size_t size = std::min(options->name.size(), kNameLimit);
+    char* name = new char[size + 1]();
+    std::memcpy(name, options->name.data(), size);
+    task->name = name;
+  }
 }
 
 }  // namespace
@@ -149,33 +171,24 @@ void DropResult(Task* task) {
 }
 
 void Attach(Node* parent, Task* task, const FiberOptions* options) {
-  task->id = NextFiberId();
-  task->holds = task->detached ? 1 : 2;
-  task->unfinished.store(1, std::memory_order_relaxed);
-  if (options != nullptr) {
-    task->own_deadline = DeadlineAccess::Nanos(options->deadline);
-    task->deadline.store(task->own_deadline, std::memory_order_relaxed);
-    if (!options->name.empty()) {
-      const size_t size = std::min(options->name.size(), kNameLimit);
-      char* name = new char[size + 1]();
-      std::memcpy(name, options->name.data(), size);
-      task->name = name;
-    }
-  }
+  Describe(task, options);
   if (parent == nullptr) return;
   const Locked locked(parent->lock);
   Link(task, parent);
-  if (task->is_member) {
-    parent->unfinished.store(
-        parent->unfinished.load(std::memory_order_relaxed) + 1,
-        std::memory_order_relaxed);
-  }
 }
 
-void AttachMember(Node* group, Task* task, const FiberOptions* options) {
+bool AttachMember(Group* group, Task* task, const FiberOptions* options) {
   task->detached = true;
   task->is_member = true;
-  Attach(group, task, options);
+  Describe(task, options);
+  const Locked locked(group->lock);
+  Link(task, group);
+  if (group->reserved != 0) --group->reserved;
+  const uint32_t others = group->unfinished.load(std::memory_order_relaxed);
+  group->unfinished.store(others + 1, std::memory_order_relaxed);
+  if (others < group->running_limit) return true;
+  group->held.Push(task);
+  return false;
 }
 
 void Launch(Task* task) { Submit(task); }
@@ -186,12 +199,12 @@ void Discard(Task* task) {
   if (task->id == 0) return task->Unref();  // Never attached.
   const NoPreempt no_preempt;
   task->lock.lock();
-  FinishAndUnlock(task, false);
+  FinishAndUnlock(task, /*ran=*/false);
 }
 
-Node* NewGroup(Node* parent, Deadline deadline) {
+Group* NewGroup(Node* parent, Deadline deadline) {
   CheckNotForked();
-  Node* group = ::new (AllocateBlock()) Node;
+  auto* group = ::new (AllocateBlock()) Group;
   group->is_group = true;
   group->holds = 1;
   group->own_deadline = DeadlineAccess::Nanos(deadline);

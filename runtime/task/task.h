@@ -3,16 +3,15 @@
 // own, which counts its unfinished members; Scope, Executor and Serve are built
 // on groups.
 //
-//   Node* group = NewGroup(CurrentNode(), deadline);
-//   Task* task = MakeTask(fn);
-//   AttachMember(group, task, nullptr);
-//   Launch(task);
+//   Group* group = NewGroup(CurrentNode(), deadline);
+//   StartMember(group, MakeTask(fn), nullptr);
 //   WaitForGroup(group, {.reason = WaitReason::kJoin, .cancellable = false});
 //   ReleaseGroup(group);
 
 #ifndef BATON_RUNTIME_TASK_TASK_H_
 #define BATON_RUNTIME_TASK_TASK_H_
 
+#include <cstdint>
 #include <exception>
 
 #include "baton/deadline.h"
@@ -30,6 +29,13 @@ struct Task : Node {
   std::exception_ptr exception;
 };
 
+struct Group : Node {
+  // Members beyond this many are held, and each that ends launches the oldest.
+  uint32_t running_limit = UINT32_MAX;
+  uint32_t reserved = 0;  // Places for members that are on their way.
+  RunList held;           // These two under the lock.
+};
+
 // Puts a task in the tree, under `parent` if that is not null.
 void Attach(Node* parent, Task* task, const FiberOptions* options);
 
@@ -39,7 +45,7 @@ void DestroyResult(Task* task);
 void DropResult(Task* task);
 
 // `parent` may be null. Cancel the group with Cancel(Node*).
-Node* NewGroup(Node* parent, Deadline deadline);
+Group* NewGroup(Node* parent, Deadline deadline);
 void ReleaseGroup(Node* group);
 
 // Ready while the group has no unfinished member; for a task, once it has
@@ -50,14 +56,20 @@ Operation GroupIdle(Node* group);
 // Wait does.
 int WaitForGroup(Node* group, const WaitOptions& options);
 
-// Makes `task` an unfinished member, which must then be launched or discarded.
-// It has no handle: an exception that escapes it terminates the program. It is
-// finished only after its callable and FiberLocal values are destroyed.
-void AttachMember(Node* group, Task* task, const FiberOptions* options);
+// Makes `task` an unfinished member, and takes up a reserved place if there is
+// one. It has no handle: an exception that escapes it terminates the program.
+// It is finished only after its callable and FiberLocal values are destroyed.
+// Unless this returns false, because the group holds it, the caller must launch
+// or discard it.
+bool AttachMember(Group* group, Task* task, const FiberOptions* options);
 
 // Queues an attached task. It does not allocate, so a Poller or a Timer may
 // call it.
 void Launch(Task* task);
+
+inline void StartMember(Group* group, Task* task, const FiberOptions* options) {
+  if (AttachMember(group, task, options)) Launch(task);
+}
 
 // Destroys and finishes a task that was never launched, attached or not.
 void Discard(Task* task);

@@ -26,6 +26,9 @@ struct Watcher {
 };
 
 struct Node : Job {
+  Node* parent = nullptr;
+  Links<Node> links;  // Under the parent's lock.
+
   // Zero, kWaitCancelled or kWaitExpired. Set once, under `lock`.
   std::atomic<int8_t> cancelled{0};
   std::atomic<bool> all_cancelled{false};  // So are its descendants.
@@ -44,13 +47,13 @@ struct Node : Job {
   // run again.
   std::atomic<uint32_t> joiners{0};
 
+  // Close to the lock, since each child that comes or goes touches them all.
+  List<Node> children;        // Oldest first.
+  Node* unclaimed = nullptr;  // No child before this one is worth claiming.
+
   std::atomic<int64_t> deadline{kNever};  // The earlier of the next one and the
   int64_t own_deadline = kNever;          // parent's.
 
-  Node* parent = nullptr;
-  Links<Node> links;          // Under the parent's lock.
-  List<Node> children;        // Oldest first.
-  Node* unclaimed = nullptr;  // No child before this one is worth claiming.
   List<Watcher> watchers;
   WaitQueue done;  // Waiting for `unfinished` to be zero.
 };

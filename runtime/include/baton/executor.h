@@ -19,7 +19,6 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -113,24 +112,15 @@ class BATON_API Executor {
 
   template <class F>
   void Accept(Place place, F&& fn) {
-    struct Job {
-      void operator()() {
-        static_cast<void>(std::invoke(std::move(*fn)));
-        fn.reset();
-        Retire(state);
-      }
-
-      State* state;
-      std::optional<std::decay_t<F>> fn;
-    };
-    internal::Task* task = internal::MakeTask(Job{
-        place.get(), decltype(Job::fn)(std::in_place, std::forward<F>(fn))});
+    internal::Task* task =
+        internal::MakeTask([fn = std::forward<F>(fn)]() mutable {
+          static_cast<void>(std::invoke(std::move(fn)));
+        });
     Admit(place.release(), task);
   }
 
   Place Reserve();
   static void Admit(State* state, internal::Task* task);
-  static void Retire(State* state);
   absl::Status Refusal() const;
   std::exception_ptr RefusalAsException() const;
 

@@ -25,7 +25,7 @@
 
 namespace baton {
 namespace internal {
-struct Node;
+struct Group;
 struct ScopeAccess;
 }  // namespace internal
 
@@ -88,7 +88,7 @@ class [[nodiscard]] BATON_API Scope {
   void Start(internal::Task* task, const FiberOptions* options);
   void Fail(absl::Status status, std::exception_ptr exception);
 
-  internal::Node* group_;
+  internal::Group* group_;
   internal::Lock lock_;  // Guards the first failure.
   absl::Status failure_;
   std::exception_ptr exception_;
