@@ -43,6 +43,7 @@ void Lock::LockContended() {
     const int pauses = std::min(16 << round, kLongestPause);
     for (int i = 0; i < pauses; ++i) kernel::CpuRelax();
     uint32_t state = word_.load(std::memory_order_relaxed);
+    if (state == kSleepers) break;  // Another has spun in vain already.
     if (state == kFree &&
         word_.compare_exchange_weak(state, kHeld, std::memory_order_acquire,
                                     std::memory_order_relaxed)) {

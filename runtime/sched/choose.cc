@@ -29,7 +29,18 @@ Worker* TakeThread(Slot& slot, Worker& self) {
 
 Worker* Assign(Worker* worker, Job* job) {
   worker->job = job;
+  worker->out_of_turn = false;
   worker->queued_at = job->queued_at;
+  return worker;
+}
+
+// A job that starts ahead of waiting joins must not go on to its siblings: that
+// would be one more branch for `joins` to hold, and a thread for it.
+Worker* OutOfTurn(Worker* worker) {
+  if (worker != nullptr &&
+      worker->fiber_id.load(std::memory_order_relaxed) == 0) {
+    worker->out_of_turn = true;
+  }
   return worker;
 }
 
@@ -94,7 +105,7 @@ Worker* Rotate(Slot& slot, Worker& self) {
   turn.rotated_at = turn.now;
   Refill(slot);
   if (++turn.rotations % 2 == 0 && depth > 1) return slot.joins.PopFront();
-  return TakeQueued(slot, self);
+  return OutOfTurn(TakeQueued(slot, self));
 }
 
 // The fiber that carries on a tree of joins: `child`, or a parent whose child
@@ -140,10 +151,22 @@ void BreakChain(Slot& slot, Worker* joining) {
     turn.added = turn.added || slot.ring.size() > 1;
   }
   if (joining != nullptr) slot.joins.PushBack(joining);
-  // Joins and other work take turns, a slice each.
-  if (turn.now - turn.queue_first_until >= runtime.config->slice) {
-    turn.queue_first_until = turn.now + runtime.config->slice;
+}
+
+// Joins and other work take turns, a slice each. But while that other work
+// keeps adding trees of its own, each with threads, it has to wait longer.
+bool QueueHasTurn(Slot& slot, bool chain_broke) {
+  Turn& turn = slot.turn;
+  if (!turn.queue_first && !chain_broke) return false;
+  const int depth = slot.joins.size();
+  const bool grew = !turn.queue_first && depth > turn.depth_at_queue_turn;
+  const int64_t excess = grew ? std::max(depth - kCrowd, 0) : 0;
+  if ((turn.now - turn.side_since) / runtime.config->slice > excess * excess) {
+    turn.queue_first = !turn.queue_first;
+    turn.side_since = turn.now;
+    if (turn.queue_first) turn.depth_at_queue_turn = depth;
   }
+  return turn.queue_first;
 }
 
 Worker* TakeOwed(Slot& slot) {
@@ -154,13 +177,19 @@ Worker* TakeOwed(Slot& slot) {
   return worker;
 }
 
-Worker* TakeAheadOfJoins(Slot& slot, Worker& self) {
+Worker* TakeAheadOfJoins(Slot& slot, Worker& self, bool chain_broke) {
   Turn& turn = slot.turn;
   if (Worker* worker = TakeOwed(slot)) return worker;
-  if (slot.joins.empty() || turn.now >= turn.queue_first_until) return nullptr;
-  if (Worker* worker = TakeUnrelated(slot, self)) return worker;
-  turn.queue_first_until = turn.now - runtime.config->slice;
-  return Rotate(slot, self);
+  const bool joins_wait = !slot.joins.empty();
+  if (joins_wait && !QueueHasTurn(slot, chain_broke)) return nullptr;
+  Worker* worker = joins_wait ? OutOfTurn(TakeUnrelated(slot, self)) : nullptr;
+  if (worker == nullptr) {
+    // The queue has not used its turn, so the next comes at once.
+    turn.queue_first = false;
+    turn.side_since = 0;
+    if (joins_wait) worker = Rotate(slot, self);
+  }
+  return worker;
 }
 
 }  // namespace
@@ -180,7 +209,7 @@ Worker* Choose(Slot& slot, Worker& self, Job* child) {
     return worker;
   }
 
-  Worker* worker = TakeAheadOfJoins(slot, self);
+  Worker* worker = TakeAheadOfJoins(slot, self, !in_slice);
   if (worker != nullptr) {
     turn.added = turn.added || !slot.joins.empty();
   } else if ((worker = slot.joins.PopBack()) != nullptr) {
@@ -235,6 +264,24 @@ Worker* Resolve(Slot& slot, Worker& self, Runnable* item) {
   return nullptr;
 }
 
+bool TakeJobWithoutSlot(Worker& self) {
+  Job* job =
+      thread_pool.DeferredMayStart() ? thread_pool.TakeDeferred() : nullptr;
+  while (job == nullptr) {
+    if (!thread_pool.HasRoom()) return false;
+    Runnable* item = self.last_slot->ring.Pop();
+    if (item == nullptr) item = runtime.global.Pop();
+    if (item == nullptr) return false;
+    if (!item->is_job) {
+      Enqueue(nullptr, item);
+      return false;
+    }
+    if (static_cast<Job*>(item)->ClaimEntry()) job = static_cast<Job*>(item);
+  }
+  Assign(&self, job);
+  return true;
+}
+
 void Refill(Slot& slot) {
   if (runtime.global.empty()) return;
   const int64_t share = runtime.global.size() / runtime.config->slots + 1;
@@ -259,6 +306,8 @@ void EndRun(Slot& slot, bool preempted) {
   } else if (waiting != 0) {
     turn.owed += length / 4;
   }
+  // With half the slice, this run would have been preempted too.
+  if (!preempted && length > SliceOf(slot) / 2) turn.stretched_at = turn.now;
   turn.on_spare_time = turn.on_owed_time = false;
   if (turn.stretch != 0 &&
       turn.now - turn.stretched_at > kSlicesToRelax * runtime.config->slice) {

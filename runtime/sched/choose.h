@@ -7,8 +7,8 @@
 //   4. Jobs that were waiting for a thread, the ring, the global queue.
 //   5. A preempted fiber, on time that nobody else wants.
 //
-// Only the slot's holder calls these, with the slot kScheduling. A worker that
-// they return has a fiber, or a job to start; it may be `self`.
+// Only the holder calls those that take a slot, with it kScheduling. A worker
+// that they return has a fiber, or a job to start; it may be `self`.
 
 #ifndef BATON_RUNTIME_SCHED_CHOOSE_H_
 #define BATON_RUNTIME_SCHED_CHOOSE_H_
@@ -32,6 +32,9 @@ Worker* TakePreempted(Slot& slot, Slot& from);
 // The worker for a queue entry. Null if the entry is null or stale, or has to
 // wait for a thread.
 Worker* Resolve(Slot& slot, Worker& self, Runnable* item);
+
+// For a worker that has no slot: gives it the next queued job, if there is one.
+bool TakeJobWithoutSlot(Worker& self);
 
 // Moves a share of the global queue to the back of the ring.
 void Refill(Slot& slot);

@@ -37,7 +37,7 @@ enum class Counter : uint8_t {
 // Bucket i counts run-queue waits of less than 2^i ns; the last has no bound.
 inline constexpr size_t kQueueWaitBuckets = 36;
 // One enqueue in this many is timed.
-inline constexpr uint32_t kQueueWaitSampling = 16;
+inline constexpr uint32_t kQueueWaitSampling = 64;
 
 // One set belongs to each slot, where only the holder writes it. One more is
 // shared by all threads that hold no slot.

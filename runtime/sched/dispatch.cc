@@ -12,9 +12,11 @@
 #include "runtime/sched/enqueue.h"
 #include "runtime/sched/placement.h"
 #include "runtime/sched/probes.h"
+#include "runtime/sched/retake.h"
 #include "runtime/sched/runtime.h"
 #include "runtime/sched/search.h"
 #include "runtime/sched/sentinel.h"
+#include "runtime/sched/spawner.h"
 #include "runtime/sched/thread_pool.h"
 #include "runtime/sched/watchdog.h"
 
@@ -27,6 +29,9 @@ constexpr int64_t kBriefRun = 20'000;
 // Preempted fibers take turns with one another: the first of this many slices,
 // and later ones of the square of it.
 constexpr int64_t kTurnSlices = 4;
+// See FinishFiber.
+constexpr int kUnclockedRuns = 7;
+constexpr int64_t kTinyRuns = 4'000;
 // Room for the frames of the trimming itself.
 constexpr size_t kStackMargin = 4096;
 
@@ -36,6 +41,12 @@ uint64_t CountSleeps() {
   rusage usage{};
   getrusage(RUSAGE_THREAD, &usage);
   return usage.ru_nvcsw;
+}
+
+void NoteQueueWait(Worker& self, Counters& counters) {
+  if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
+    counters.AddQueueWait(kernel::Now() - queued_at);
+  }
 }
 
 // Sees to it that the watchdog will look at the run that has just begun.
@@ -78,11 +89,28 @@ Job* RunJob(Worker& self, bool handed) {
     BeginRun(self, handed);
   } else {
     runtime.shared_counters.Add(Counter::kStarted);
+    NoteQueueWait(self, runtime.shared_counters);
     self.Show(FiberState::kRetaken, kernel::Now());
     self.attention.store(true, std::memory_order_relaxed);
   }
   AddHolds(-1);
   return job->run(job);  // Takes the hold again.
+}
+
+// Reading the clock is a large part of a tiny fiber's cost, so after one, the
+// next few leave `turn.now` as it is. They then share a time slice, which the
+// watchdog enforces as it would for one fiber.
+void FinishFiber(Worker& self) {
+  Slot& slot = *self.slot;
+  Turn& turn = slot.turn;
+  if (turn.unclocked > 0 && self.turn_left == 0 &&
+      !self.attention.load(std::memory_order_relaxed)) {
+    --turn.unclocked;
+    return EndRun(slot, false);
+  }
+  const int64_t before = turn.now;
+  FinishRun(self, false);
+  turn.unclocked = turn.now - before < kTinyRuns ? kUnclockedRuns : 0;
 }
 
 // Runs fibers for as long as this thread is the one to run them.
@@ -92,18 +120,37 @@ void RunJobs(Worker& self) {
     if (!PassOn(self, nullptr)) return;
     handed = false;
   }
+  const bool started_loose = self.slot == nullptr;
+  uint64_t sleeps = started_loose ? CountSleeps() : 0;
   for (;; handed = false) {
     Job* sibling = RunJob(self, handed);
     if (TryEnter(self)) {
-      FinishRun(self, false);
+      FinishFiber(self);
       self.Show(FiberState::kNone, self.slot->turn.now);
       if (!PassOn(self, sibling)) return;
       continue;
     }
     self.Show(FiberState::kNone, kernel::Now());
     if (sibling != nullptr) thread_pool.DeferClaimed(sibling);
+    // For as long as each of its fibers blocks, it works as a pool's thread.
+    if (started_loose) {
+      const uint64_t before = std::exchange(sleeps, CountSleeps());
+      if (sleeps != before && TakeJobWithoutSlot(self)) continue;
+    }
     return thread_pool.Put(self, self.last_slot);
   }
+}
+
+// The sentinel has woken its standby.
+void Relieve(Worker& self) {
+  Slot& slot = *self.last_slot;
+  if (!Retake(slot, std::exchange(self.suspect, 0), RetakeCause::kSentinel)) {
+    return thread_pool.Put(self, &slot);
+  }
+  self.grant.store(&slot, std::memory_order_relaxed);
+  TakeGrant(self);
+  WantSpares();
+  RunJobs(self);
 }
 
 }  // namespace
@@ -138,6 +185,8 @@ void CarryFibers(Worker& self) {
     self.permit.Wait();
     if (TakeGrant(self) || self.job != nullptr) {
       RunJobs(self);
+    } else if (self.suspect != 0) {
+      Relieve(self);
     } else if (self.stack == Worker::Stack::kToTrim) {
       self.thread.TrimStack(static_cast<char*>(__builtin_frame_address(0)) -
                             kStackMargin);
@@ -152,6 +201,7 @@ void CarryFibers(Worker& self) {
 bool FinishRun(Worker& self, bool preempted) {
   Slot& slot = *self.slot;
   slot.turn.now = kernel::Now();
+  slot.turn.unclocked = 0;
   const int64_t length =
       slot.turn.now - slot.run_start.load(std::memory_order_relaxed);
   self.brief = length < kBriefRun;
@@ -173,9 +223,7 @@ void BeginRun(Worker& self, bool handed) {
   Slot& slot = *self.slot;
   const Turn& turn = slot.turn;
   const int64_t now = turn.now;
-  if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
-    slot.counters.AddQueueWait(std::max<int64_t>(now - queued_at, 0));
-  }
+  NoteQueueWait(self, slot.counters);
   self.last_slot = &slot;
   self.Show(FiberState::kRunning, now);
   self.attention.store(false, std::memory_order_relaxed);

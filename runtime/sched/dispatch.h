@@ -32,7 +32,7 @@ inline bool TryEnter(Worker& self) {
   return false;
 }
 
-// Undoes TryEnter; the run goes on. Pairs with the watchdog's retake.
+// Undoes TryEnter; the run goes on. Pairs with Retake.
 inline void Leave(Worker& self) {
   self.slot->word.store(self.word, std::memory_order_release);
 }

@@ -15,19 +15,34 @@ namespace {
 
 using kernel::PushResult;
 
-// Moves the older half of a full ring to the global queue.
+bool IsStale(const Runnable* item) {
+  return item->is_job && static_cast<const Job*>(item)->stale();
+}
+
+// Moves the older half of a full ring to the global queue. It drops the stale
+// entries there too: a fiber that spawns and joins without a pause would
+// otherwise pile them up for a whole time slice, however long.
 [[gnu::noinline]] void Spill(RunRing& ring) {
+  RunList stale;
+  runtime.global.Drain(2 * RunRing::kHalf, [&](Runnable* item) {
+    if (!IsStale(item)) return false;
+    stale.Push(item);
+    return true;
+  });
   std::array<Runnable*, RunRing::kHalf> items;
   const uint32_t taken = ring.TakeHalf(items.data());
-  size_t live = 0;
+  RunList live;
+  int64_t count = 0;
   for (uint32_t i = 0; i < taken; ++i) {
-    if (items[i]->is_job && static_cast<Job*>(items[i])->stale()) {
-      static_cast<Job*>(items[i])->Unref();
+    if (IsStale(items[i])) {
+      stale.Push(items[i]);
     } else {
-      items[live++] = items[i];
+      live.Push(items[i]);
+      ++count;
     }
   }
-  runtime.global.Push({items.data(), live});
+  runtime.global.PushBatch(live, count);
+  while (Runnable* item = stale.Pop()) static_cast<Job*>(item)->Unref();
 }
 
 bool TryPush(RunRing& ring, Runnable* item) {
@@ -48,11 +63,14 @@ int SlotToWake(Slot* preferred) {
 
 }  // namespace
 
-int64_t SampleTime() {
-  static BATON_THREAD_LOCAL uint32_t random = 0;
+BATON_THREAD_LOCAL int calls_to_skip = 0;
+
+int64_t TakeTimeSample() {
+  const int64_t now = kernel::Now();
   // At random, lest a periodic workload always be timed in the same phase.
-  random = random * 1664525 + 1013904223;
-  return (random >> 16) % kQueueWaitSampling == 0 ? kernel::Now() : 0;
+  const uint64_t random = static_cast<uint64_t>(now) * 0x9e3779b97f4a7c15 >> 32;
+  calls_to_skip = static_cast<int>(random % (2 * kQueueWaitSampling - 1));
+  return now;
 }
 
 void Push(Slot* slot, Runnable* item) {

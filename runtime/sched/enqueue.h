@@ -11,7 +11,11 @@
 namespace baton::internal {
 
 // The time, once in kQueueWaitSampling calls, and otherwise zero.
-int64_t SampleTime();
+extern BATON_THREAD_LOCAL int calls_to_skip;
+int64_t TakeTimeSample();
+inline int64_t SampleTime() {
+  return --calls_to_skip >= 0 ? 0 : TakeTimeSample();
+}
 
 // Appends to the ring of `slot`, which the caller holds; or, for null or if
 // that is refused, to the ring of the caller's CPU or the global queue. Tells

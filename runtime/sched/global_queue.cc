@@ -13,15 +13,19 @@ namespace baton::internal {
 
 static_assert(offsetof(Runnable, queue_next) == offsetof(cds_lfs_node, next));
 
-void GlobalQueue::Push(std::span<Runnable* const> items) {
-  for (Runnable* item : items) {
+void GlobalQueue::Push(Runnable* item) {
 #ifdef ABSL_HAVE_THREAD_SANITIZER
-    __tsan_release(&inbox_);  // It cannot see the barrier inside liburcu.
+  __tsan_release(&inbox_);  // It cannot see the barrier inside liburcu.
 #endif
-    cds_lfs_push({&inbox_}, reinterpret_cast<cds_lfs_node*>(item));
-  }
-  size_.fetch_add(static_cast<int64_t>(items.size()),
-                  std::memory_order_release);
+  cds_lfs_push({&inbox_}, reinterpret_cast<cds_lfs_node*>(item));
+  size_.fetch_add(1, std::memory_order_release);
+}
+
+void GlobalQueue::PushBatch(RunList& batch, int64_t count) {
+  const std::lock_guard guard(lock_);
+  MoveInbox();
+  list_.Splice(batch);
+  size_.fetch_add(count, std::memory_order_release);
 }
 
 void GlobalQueue::MoveInbox() {
@@ -29,11 +33,13 @@ void GlobalQueue::MoveInbox() {
 #ifdef ABSL_HAVE_THREAD_SANITIZER
   __tsan_acquire(&inbox_);
 #endif
+  RunList arrived;
   while (item != nullptr) {
     Runnable* older = item->queue_next;
-    list_.PushFront(item);
+    arrived.PushFront(item);
     item = older;
   }
+  list_.Splice(arrived);
 }
 
 void GlobalQueue::Drain(int64_t limit,

@@ -1,5 +1,6 @@
 // The unbounded FIFO behind the rings. Producers push onto a lock-free stack;
-// consumers take all of it at once, under a lock, and reverse it.
+// consumers take all of it at once, under a lock, and reverse it. A batch goes
+// straight to the consumers' end, since that lock is cheaper than a CAS each.
 
 #ifndef BATON_RUNTIME_SCHED_GLOBAL_QUEUE_H_
 #define BATON_RUNTIME_SCHED_GLOBAL_QUEUE_H_
@@ -8,7 +9,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "baton/internal/lock.h"
@@ -19,8 +19,9 @@ namespace baton::internal {
 class GlobalQueue {
  public:
   // Any thread; never waits.
-  void Push(std::span<Runnable* const> items);
-  void Push(Runnable* item) { Push({&item, 1}); }
+  void Push(Runnable* item);
+  // Any thread. Empties `batch`, which has `count` items.
+  void PushBatch(RunList& batch, int64_t count);
 
   // Any thread. Offers up to `limit` items to `take`, oldest first, and stops
   // at the first that it declines, which stays queued.

@@ -109,13 +109,13 @@ void ReviewLoad(int64_t now) {
 
 // A thread that a fiber starts inherits the worker's pin, and its name too,
 // which tells it from a thread that the program pinned on purpose.
-void FreeInheritors(int64_t now) {
+bool FreeInheritors(int64_t now) {
   Review& review = TheReview();
-  if (now < review.next_scan) return;
+  if (now < review.next_scan) return false;
   // Besides workers: two helpers a slot, the spawner, and the main thread.
   if (kernel::ThreadCount() <= runtime.threads.load(std::memory_order_relaxed) +
                                    2 * runtime.config->slots + 2) {
-    return;
+    return true;
   }
   absl::flat_hash_set<pid_t> ours;
   for (Worker* worker = runtime.workers.load(std::memory_order_acquire);
@@ -125,8 +125,9 @@ void FreeInheritors(int64_t now) {
     }
   }
   // A worker that is still starting could be taken for a stranger.
-  if (std::ssize(ours) != runtime.threads.load(std::memory_order_relaxed))
-    return;
+  if (std::ssize(ours) != runtime.threads.load(std::memory_order_relaxed)) {
+    return false;
+  }
   for (const pid_t tid : kernel::ListThreads()) {
     if (ours.contains(tid) || CpuSet::Of(tid).Count() != 1 ||
         kernel::ThreadName(tid) != kWorkerName) {
@@ -136,6 +137,7 @@ void FreeInheritors(int64_t now) {
     kernel::SetThreadName(tid, kernel::ThreadName(getpid()));
   }
   review.next_scan = now + 100 * (kernel::Now() - now);  // At most 1% of a CPU.
+  return true;
 }
 
 }  // namespace
@@ -185,13 +187,13 @@ void StartPlacement() {
   }
 }
 
-void ReviewPlacement(int64_t now) {
+bool ReviewPlacement(int64_t now) {
   if (const CpuSet mask = CpuSet::Of(0); mask != process_mask) AdoptMask(mask);
   if (runtime.config->pinning == Pinning::kOff || process_mask.Count() == 1) {
-    return;
+    return true;
   }
   if (runtime.config->pinning == Pinning::kAuto) ReviewLoad(now);
-  FreeInheritors(now);
+  return FreeInheritors(now);
 }
 
 void RestoreProcessMask() { kernel::SetAffinity(0, process_mask); }

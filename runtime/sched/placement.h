@@ -42,7 +42,8 @@ void StartPlacement();
 
 // Follows changes of the CPU mask and of other processes' load, and frees
 // threads that inherited a pin. Only the spawner, which is never pinned.
-void ReviewPlacement(int64_t now);
+// Returns false if it put something off, and so must be called again.
+bool ReviewPlacement(int64_t now);
 
 // Takes no lock, so that it serves in the child of a fork.
 void RestoreProcessMask();

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 namespace baton::internal {
 
@@ -65,10 +66,8 @@ class RunList {
   Runnable* front() const { return head_; }
 
   void Push(Runnable* item) { Append(item, item); }
-  void Append(Runnable* first, Runnable* last) {
-    last->queue_next = nullptr;
-    (empty() ? head_ : tail_->queue_next) = first;
-    tail_ = last;
+  void Splice(RunList& other) {
+    if (!other.empty()) Append(std::exchange(other.head_, {}), other.tail_);
   }
   void PushFront(Runnable* item) {
     if (empty()) tail_ = item;
@@ -82,6 +81,12 @@ class RunList {
   }
 
  private:
+  void Append(Runnable* first, Runnable* last) {
+    last->queue_next = nullptr;
+    (empty() ? head_ : tail_->queue_next) = first;
+    tail_ = last;
+  }
+
   Runnable* head_ = nullptr;
   Runnable* tail_ = nullptr;
 };

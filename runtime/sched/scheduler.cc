@@ -159,7 +159,7 @@ bool EndFiber() {
   self.fiber_id.store(0, std::memory_order_relaxed);
   self.job = nullptr;
   self.brief = true;  // The slot is about to be free for its joiner.
-  return self.slot != nullptr && self.turn_left == 0;
+  return self.slot != nullptr && self.turn_left == 0 && !self.out_of_turn;
 }
 
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {

@@ -35,7 +35,8 @@ void Submit(Job* job);
 
 // Counts the calling fiber as finished. Preemption stays held off until the
 // job's `run` returns. Returns whether the thread should go on to a sibling:
-// not if it lost its slot on the way, since another thread then did.
+// not if it lost its slot on the way, since another thread then did, nor if it
+// started out of turn.
 bool EndFiber();
 
 // The caller's worker if it is a fiber outside any BlockingRegion, else null.

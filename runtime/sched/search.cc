@@ -86,6 +86,7 @@ Worker* Spin(Slot& slot, Worker& self, bool may_spin) {
     for (int i = 0; i < kPausesPerPass; ++i) kernel::CpuRelax();
     turn.now = kernel::Now();
   }
+  if (worker == nullptr) turn.stretch = 0;  // The backlog is gone.
   if (passes == 0) return worker;
   if (spin) turn.spin_budget.Record(turn.now - start < kSpinTime);
   slot.counters.Add(Counter::kSpinNanos, turn.now - start);
@@ -143,6 +144,7 @@ Worker* FindNearby(Slot& slot, Worker& self, Job* child) {
 Worker* FindAnywhere(Slot& slot, Worker& self, Job* child, bool may_spin) {
   Worker* worker = FindNearby(slot, self, child);
   if (worker != nullptr) return worker;
+  slot.turn.now = kernel::Now();
   self.searching.store(true, std::memory_order_relaxed);
   // The worker may have been given a job, and stolen, on its way through
   // `joins`; then it has a fiber to get back to.

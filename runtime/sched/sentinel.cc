@@ -15,35 +15,58 @@ namespace {
 // If it gets the CPU this often in one run, the holder must be on another.
 constexpr int kMaxLooks = 64;
 
+// A yield that takes longer gave the CPU to some other thread.
+constexpr int64_t kEmptyYield = 20'000;
+// The kernel ignores a yield while it still owes the caller time.
+constexpr int kYields = 3;
+
 // The kernel gives a SCHED_IDLE thread a turn now and then though others are
-// runnable. A holder that does not run even when we yield is asleep.
+// runnable. A holder is asleep if it does not run even when we yield, and
+// nor does anything that it could be queued behind. On a crowded CPU this is
+// wrong now and then, which only leaves a running fiber loose.
 bool HolderSleeps(const Slot& slot, uint64_t word) {
   const Worker* holder = slot.holder.load(std::memory_order_acquire);
   if (holder == nullptr) return false;  // Retaken just now.
   const pid_t tid = holder->tid.load(std::memory_order_relaxed);
   const int64_t before = kernel::ThreadCpuTime(tid);
-  kernel::YieldCpu();
-  return slot.word.load(std::memory_order_relaxed) == word && before >= 0 &&
-         kernel::ThreadCpuTime(tid) == before;
+  for (int i = 0; i < kYields; ++i) {
+    const int64_t start = kernel::Now();
+    kernel::YieldCpu();
+    if (kernel::Now() - start > kEmptyYield ||
+        slot.word.load(std::memory_order_relaxed) != word) {
+      return false;
+    }
+  }
+  return before >= 0 && kernel::ThreadCpuTime(tid) == before;
 }
 
-void Guard(Slot& slot) {
+void CallForRetake(Slot& slot, uint64_t word) {
+  if (Worker* standby = slot.standby.exchange(nullptr)) {
+    standby->last_slot = &slot;
+    standby->suspect = word;
+    standby->permit.Resume();
+  } else {
+    slot.suspect.store(word, std::memory_order_relaxed);
+    WakeWatchdog(slot);
+  }
+}
+
+// Returns true if it stopped because the slot was idle.
+bool Guard(Slot& slot) {
   uint64_t epoch = 0;
   for (int looks = 0; looks < kMaxLooks; ++looks) {
     const uint64_t word = slot.word.load(std::memory_order_acquire);
-    if (StateOf(word) == SlotState::kIdle ||
-        !slot.sentinel_wanted.load(std::memory_order_relaxed)) {
-      return;
-    }
+    if (!slot.sentinel_wanted.load(std::memory_order_relaxed)) return false;
+    if (StateOf(word) == SlotState::kIdle) return true;
     if (EpochOf(word) != epoch) looks = 0;
     epoch = EpochOf(word);
     if (StateOf(word) != SlotState::kRunning) {
       kernel::YieldCpu();
     } else if (HolderSleeps(slot, word)) {
-      slot.suspect.store(word, std::memory_order_relaxed);
-      WakeWatchdog(slot);
+      CallForRetake(slot, word);
     }
   }
+  return false;
 }
 
 void SentinelMain(void* argument) {
@@ -56,14 +79,18 @@ void SentinelMain(void* argument) {
   int cpu = -1;
   while (!runtime.stopping()) {
     const int home = CpuOf(slot.placement.load(std::memory_order_relaxed));
+    bool was_idle = false;
     if (usable && home >= 0) {
       if (std::exchange(cpu, home) != home || kernel::CurrentCpu() != home) {
         kernel::SetAffinity(0, kernel::CpuSet::Only(home));
       }
-      if (kernel::CurrentCpu() == home) Guard(slot);
+      if (kernel::CurrentCpu() == home) was_idle = Guard(slot);
     }
     slot.sentinel_asleep.store(true, std::memory_order_relaxed);
-    slot.sentinel_permit.Wait();
+    // Any thread that wakes takes our CPU, so a run may have begun since.
+    if (!was_idle || slot.state() == SlotState::kIdle) {
+      slot.sentinel_permit.Wait();
+    }
   }
 }
 

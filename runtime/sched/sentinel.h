@@ -1,6 +1,8 @@
 // A slot's sentinel is a SCHED_IDLE thread on the slot's CPU. While it is
-// runnable it gets that CPU the moment the holder blocks, and tells the
-// watchdog. It can starve for long, so it holds no lock and decides nothing.
+// runnable it gets that CPU the moment the holder blocks. It can starve for
+// long, so it holds no lock and never the slot. It wakes the slot's *standby*,
+// an idle worker, which retakes the slot and can run the next job itself; or
+// else the watchdog, which costs a handoff more.
 //
 // Keeping it runnable costs every switch a little, so the watchdog wants it
 // only while it has lately found holders blocked.

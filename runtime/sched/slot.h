@@ -4,16 +4,18 @@
 //         kIdle ----------> kScheduling ----------------> kRunning
 //               <----------  |       ^  <----------------
 //                 no work    +-------+   the holder enters the scheduler, or
-//                             handoff    the watchdog retakes the slot
+//                             handoff    another thread retakes the slot
 //
-// Only the last transition has two contenders, and a CAS on `word` settles it.
+// Only the last transition is contended, and a CAS on `word` settles it.
 // The word's epoch grows with every run and retake, so a thread that lost the
 // slot cannot mistake a later run for its own.
 
 #ifndef BATON_RUNTIME_SCHED_SLOT_H_
 #define BATON_RUNTIME_SCHED_SLOT_H_
 
+#include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "kernel_shim/permit.h"
@@ -84,19 +86,32 @@ enum class Watch : uint8_t {
 struct Turn {
   int64_t now = 0;          // When the holder last read the clock.
   int64_t chain_start = 0;  // When the time slice that run-next inherits began.
-  int64_t queue_first_until = 0;  // Until then the queues go before `joins`.
-  int64_t rotated_at = 0;         // When `joins` last let a relative start.
-  int64_t owed = 0;               // Time that the preempted fibers have earned.
+  int64_t side_since = 0;   // When `queue_first` last changed.
+  int64_t rotated_at = 0;   // When `joins` last let a relative start.
+  int64_t owed = 0;         // Time that the preempted fibers have earned.
   int64_t stretched_at = 0;
   int stretch = 0;  // Time slices are 2^stretch times the configured one.
+  int depth_at_queue_turn = 0;  // Of `joins`.
+  int unclocked = 0;  // Fibers that may yet end without a look at the clock.
   uint32_t count = 0;
   uint32_t rotations = 0;
   SpinBudget spin_budget;
-  bool spinning = false;  // Counted in IdleSet::spinners.
-  bool added = false;     // Work was queued, and no slot told of it yet.
+  bool queue_first = false;  // The queues go before `joins`.
+  bool spinning = false;     // Counted in IdleSet::spinners.
+  bool added = false;        // Work was queued, and no slot told of it yet.
   bool timer_added = false;
   bool on_spare_time = false;  // A preempted fiber runs, for lack of others.
   bool on_owed_time = false;   // A preempted fiber runs, ahead of others.
+};
+
+// See retake.cc. The holder's own, but the watchdog uses the atomics too.
+struct Retakes {
+  uint64_t epoch = 0;                  // Of the last run that blocked,
+  std::atomic<int64_t> last_block{0};  // and when that was found.
+  std::atomic<int> in_a_row{0};
+  std::array<std::atomic<Worker*>, 8>
+      pinned{};  // Loose, and yet to be unpinned.
+  size_t next = 0;
 };
 
 struct Slot {
@@ -137,6 +152,7 @@ struct Slot {
   std::atomic<bool> sentinel_asleep{true};
 
   Turn turn;
+  Retakes retakes;
   Counters counters{false};
   WorkerList cache;  // Threads without a fiber, the most recent at the back.
 
@@ -148,6 +164,7 @@ struct Slot {
 
   Worker watchdog;
   std::atomic<bool> watchdog_polls{false};  // It may be blocked in the poller.
+  std::atomic<Worker*> standby{nullptr};    // An idle worker; see sentinel.h.
   std::atomic<uint64_t> suspect{0};  // A run that the sentinel saw blocked.
   kernel::Permit sentinel_permit;
   kernel::Thread sentinel;

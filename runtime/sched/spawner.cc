@@ -77,7 +77,10 @@ class Spawner {
   template <class Visit>
   static void ForEachCache(Visit visit) {
     visit(thread_pool.spares());
-    for (Slot* slot : runtime.slots()) visit(slot->cache);
+    for (Slot* slot : runtime.slots()) {
+      thread_pool.DismissStandby(*slot);
+      visit(slot->cache);
+    }
   }
 
   void Run() {
@@ -204,9 +207,10 @@ class Spawner {
         runtime.slots().begin(), runtime.slots().end(),
         [](const Slot* slot) { return slot->state() != SlotState::kIdle; });
     const uint64_t wakeups = runtime.Total(Counter::kWatchdogWakeups);
-    const bool active = std::exchange(wakeups_, wakeups) != wakeups || busy;
+    const bool active =
+        std::exchange(wakeups_, wakeups) != wakeups || busy || !reviewed_;
     extra_spares.store(0, std::memory_order_relaxed);
-    if (active) ReviewPlacement(now);
+    if (active) reviewed_ = ReviewPlacement(now);
     if (now >= next_sweep_) {
       next_sweep_ = now + kLongIdle;
       tidy_ = TrimBlocks();
@@ -255,6 +259,7 @@ class Spawner {
   bool reported_ = false;
   uint64_t wakeups_ = 0;
   int64_t next_sweep_ = 0;
+  bool reviewed_ = true;
   bool tidy_ = false;
 };
 

@@ -29,12 +29,32 @@ Worker* ThreadPool::Take(Slot& slot) {
     if (worker != nullptr) break;
     worker = other->cache.PopFront();
   }
+  for (Slot* other : runtime.slots()) {
+    if (worker != nullptr) break;
+    worker = other->standby.exchange(nullptr);
+  }
   if (worker != nullptr) WantSpares();
   return worker;
 }
 
 void ThreadPool::Put(Worker& self, Slot* slot) {
-  (slot != nullptr ? slot->cache : spares_).PushBack(&self);
+  Worker* vacant = nullptr;
+  if (slot == nullptr ||
+      !slot->sentinel_wanted.load(std::memory_order_relaxed) ||
+      !slot->standby.compare_exchange_strong(vacant, &self)) {
+    (slot != nullptr ? slot->cache : spares_).PushBack(&self);
+  }
+  Announce(slot);
+}
+
+void ThreadPool::DismissStandby(Slot& slot) {
+  if (Worker* worker = slot.standby.exchange(nullptr)) {
+    slot.cache.PushFront(worker);
+    Announce(&slot);
+  }
+}
+
+void ThreadPool::Announce(Slot* slot) const {
   // Pairs with the fence before a slot's last look at CanStartDeferred.
   runtime.idle.Fence();
   if (has_deferred()) WakeSlot(slot);
@@ -49,7 +69,10 @@ bool ThreadPool::HasRoom() const {
 
 int ThreadPool::idle() const {
   int count = spares_.size();
-  for (const Slot* slot : runtime.slots()) count += slot->cache.size();
+  for (const Slot* slot : runtime.slots()) {
+    count += slot->cache.size();
+    if (slot->standby.load(std::memory_order_relaxed) != nullptr) ++count;
+  }
   return count;
 }
 

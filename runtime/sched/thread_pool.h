@@ -27,6 +27,8 @@ class ThreadPool {
   // Caches the caller, which must next wait for its permit. `slot` is null for
   // a new thread.
   void Put(Worker& self, Slot* slot);
+  // Moves the slot's standby (see sentinel.h), which Put fills, to its cache.
+  void DismissStandby(Slot& slot);
   int idle() const;
 
   // Keeps a queue entry until there is a thread. A joiner may still claim it.
@@ -57,6 +59,8 @@ class ThreadPool {
   WorkerList& spares() { return spares_; }
 
  private:
+  void Announce(Slot* slot) const;
+
   alignas(64) std::atomic<int> limit_{0};
   std::atomic<int64_t> deferred_{0};
   std::atomic<Job*> urgent_{nullptr};

@@ -11,7 +11,7 @@
 #include "runtime/sched/holder_probe.h"
 #include "runtime/sched/placement.h"
 #include "runtime/sched/polling.h"
-#include "runtime/sched/retaker.h"
+#include "runtime/sched/retake.h"
 #include "runtime/sched/spawner.h"
 #include "runtime/sched/thread_pool.h"
 
@@ -49,7 +49,6 @@ class Watchdog {
   }
 
  private:
-  using Cause = Retaker::Cause;
   using Verdict = HolderProbe::Verdict;
 
   void Hold(Slot& slot) {
@@ -69,7 +68,9 @@ class Watchdog {
     }
     slot_.watch.store(Watch::kTicking, std::memory_order_relaxed);
     now_ = kernel::Now();
-    if (now_ - last_block_ > kSentinelStay) {
+    const int64_t since_block =
+        now_ - slot_.retakes.last_block.load(std::memory_order_relaxed);
+    if (since_block > kSentinelStay) {
       slot_.sentinel_wanted.store(false, std::memory_order_relaxed);
     }
     if (now_ - last_signal_ > kCalm) {
@@ -94,9 +95,9 @@ class Watchdog {
       return Tick(now_ + Period());
     }
     if (slot_.suspect.exchange(0, std::memory_order_relaxed) == word) {
-      return Retake(word, *holder, Cause::kSentinel);
+      return TakeOver(word, RetakeCause::kSentinel);
     }
-    if (now_ - last_block_ > kGrace) retaker_.UnpinLoose();
+    if (since_block > kGrace) UnpinLoose(slot_);
     // A slice of the program's own choosing may be too long to wait out before
     // checking for a block.
     const bool long_slice = runtime.config->slice > kLongestPeriod;
@@ -124,9 +125,10 @@ class Watchdog {
     }
     if (wanted) MoveBeside(*holder);
     const Verdict verdict = probe_.Observe(*holder, now_, ShortestPeriod());
-    if (verdict == Verdict::kBlocked)
-      return Retake(word, *holder, Cause::kSeenBlocked);
-    retaker_.EndStreak();
+    if (verdict == Verdict::kBlocked) {
+      return TakeOver(word, RetakeCause::kSeenBlocked);
+    }
+    slot_.retakes.in_a_row.store(0, std::memory_order_relaxed);
     if (wanted) return Preempt(word, *holder, verdict);
     if (now_ < safe_until) {
       return Tick(std::min(safe_until, now_ + kLongestPeriod));
@@ -177,7 +179,7 @@ class Watchdog {
   }
 
   void Linger(uint64_t word) {
-    if (idle_looks_ != 0) retaker_.UnpinLoose();
+    if (idle_looks_ != 0) UnpinLoose(slot_);
     if (++idle_looks_ <= kLinger) return Tick(now_ + Period());
     probe_.Close();
     slot_.watch.store(Watch::kAsleep);  // Pairs with BeginRun.
@@ -186,15 +188,10 @@ class Watchdog {
     NoteActivity();
   }
 
-  bool NewWorkWaits() const {
-    return !slot_.next.empty() || !slot_.ring.empty() || !slot_.joins.empty() ||
-           !runtime.global.empty() || thread_pool.CanStartDeferred();
-  }
-
   // Does what the holder would between runs, and says whether it should stop.
   bool SlotWanted(int64_t safe_until) {
     FireAllTimers(now_);
-    if (!NewWorkWaits()) PollIfDue(now_, ShortestPeriod() / 2);
+    if (!NewWorkWaits(slot_)) PollIfDue(now_, ShortestPeriod() / 2);
     if (!slot_.next.empty() && !slot_.next.offered()) {
       slot_.next.Offer();
       WakeSlot();
@@ -203,7 +200,7 @@ class Watchdog {
     const bool rotate =
         !slot_.preempted.empty() &&
         now_ >= slot_.rotate_after.load(std::memory_order_relaxed);
-    if (!rotate && !NewWorkWaits()) {
+    if (!rotate && !NewWorkWaits(slot_)) {
       help_deadline_ = 0;
       return false;
     }
@@ -244,8 +241,9 @@ class Watchdog {
                              (by_tick ? kLongestTick : kTimeToAnswer)) {
       return Tick(now_ + (by_tick ? kLongestPeriod : ShortestPeriod()));
     }
-    if (signals_ == kUnansweredLimit)
-      return Retake(word, holder, Cause::kIgnoredSignals);
+    if (signals_ == kUnansweredLimit) {
+      return TakeOver(word, RetakeCause::kIgnoredSignals);
+    }
 
     if (slot_.word.load(std::memory_order_relaxed) != word) return;
     const pid_t tid = holder.tid.load(std::memory_order_relaxed);
@@ -273,7 +271,7 @@ class Watchdog {
     runtime.lurkers.fetch_add(1);
     slot_.watch.store(Watch::kLurking);
     runtime.idle.Fence();  // Pairs with WakeSlot and BeginRun.
-    if (NewWorkWaits()) {
+    if (NewWorkWaits(slot_)) {
       Tick(now_ + ShortestPeriod() / 2);
     } else if (EpochOf(slot_.word.load()) == EpochOf(word)) {
       until = std::max(std::min(until, slot_.timers.earliest()), Soonest());
@@ -301,27 +299,19 @@ class Watchdog {
     return true;
   }
 
-  void Retake(uint64_t word, Worker& holder, Cause cause) {
-    if (!retaker_.Retake(word, holder, cause, now_)) return;
+  void TakeOver(uint64_t word, RetakeCause cause) {
+    if (!Retake(slot_, word, cause)) return;
     NoteTrouble();
-    const bool blocked = cause != Cause::kIgnoredSignals;
-    if (blocked) {
-      last_block_ = now_;
-      slot_.sentinel_wanted.store(true, std::memory_order_relaxed);
-    }
-    if (!blocked || !NewWorkWaits()) retaker_.UnpinLoose();
     Hold(slot_);
   }
 
   Slot& slot_;
   Worker& self_;
-  Retaker retaker_{slot_};
   HolderProbe probe_;
   kernel::TickSignal tick_signal_;
   int64_t now_ = 0;
   int64_t last_trouble_ = 0;
   int64_t earlier_trouble_ = 0;
-  int64_t last_block_ = 0;
   int64_t last_signal_ = 0;
   uint64_t spawned_ = 0;
 

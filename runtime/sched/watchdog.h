@@ -1,7 +1,8 @@
 // Each slot has a watchdog, a thread on the slot's CPU that runs no fibers. It
 // has an overrunning fiber preempted when something else is ready, and retakes
-// the slot from one that blocks. It also holds the slot when no worker is free
-// to. While the slot is idle it does not wake at all.
+// the slot from one that blocks if the sentinel has not seen to that. It also
+// holds the slot when no worker is free to. While the slot is idle it does not
+// wake at all.
 
 #ifndef BATON_RUNTIME_SCHED_WATCHDOG_H_
 #define BATON_RUNTIME_SCHED_WATCHDOG_H_

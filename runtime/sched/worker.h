@@ -47,10 +47,12 @@ struct alignas(64) Worker : Runnable {
   }
 
   // Set by whoever took this worker from a list or queue, before resuming
-  // `permit`. A job with no grant starts without a slot; with neither, the
-  // thread trims its stack if asked to, and otherwise retires.
+  // `permit`. A job with no grant starts without a slot; with none of the
+  // three, the thread trims its stack if asked to, and otherwise retires.
   std::atomic<Slot*> grant{nullptr};
   Job* job = nullptr;
+  bool out_of_turn = false;  // Of `job`; see choose.cc.
+  uint64_t suspect = 0;      // A run on `last_slot` to retake.
   kernel::Permit permit;
 
   std::atomic<Park> park{Park::kAwake};

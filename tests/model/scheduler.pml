@@ -357,7 +357,8 @@ Exit:
   skip
 }
 
-/* It may accuse any one run, rightly or not. */
+/* It may accuse any one run, rightly or not. The watchdog stands in for the
+ * standby worker, which calls the same Retake. */
 active proctype Sentinel() {
 end:
   if

@@ -112,6 +112,7 @@ ISOLATED_TEST(Retake, LeavesAnUnpinnedUnsignalledThreadUntilItsNextBatonCall) {
   const std::vector<int> cpus = CpusOf();
   Start({.slots = 1, .pinning = Pinning::kOn});
   ForeignGate gate;
+  bool is_back = false;
   InFiber([&] {
     Fiber<> opener;
     {
@@ -125,10 +126,14 @@ ISOLATED_TEST(Retake, LeavesAnUnpinnedUnsignalledThreadUntilItsNextBatonCall) {
       EXPECT_EQ(GetStats().signals, signals);
       EXPECT_EQ(GetStats().blocked, 1);
     }
-    Yield();
-    EXPECT_EQ(GetStats().blocked, 0);
-    EXPECT_EQ(CpusOf().size(), 1);
+    // It can lose the slot again, as when a page fault sleeps.
+    for (uint64_t retakes = 0; retakes != GetStats().retakes;) {
+      retakes = GetStats().retakes;
+      Yield();
+      is_back = GetStats().blocked == 0 && CpusOf().size() == 1;
+    }
   });
+  EXPECT_TRUE(is_back);
 }
 
 // A pool of 64 threads would have 64 asleep at a time. Waiting for a starved
@@ -142,6 +147,12 @@ ISOLATED_TEST(Retake, KeepsManyCallsInFlightBesideBusyProcesses) {
     asleep.Leave();
   });
   EXPECT_GE(asleep.value(), kSanitizer ? 8 : 32);
+}
+
+ISOLATED_TEST(Retake, IsNotNeededForEachOfManyCalls) {
+  Start({.slots = 1});
+  RunEachOnce(2000, [](int) { usleep(1000); });
+  EXPECT_LT(GetStats().retakes, 1000);
 }
 
 ISOLATED_TEST(Region, GivesUpTheSlotEvenIfTheFiberComputes) {

@@ -182,6 +182,7 @@ ISOLATED_TEST(IdleSlot, WakesTheNextUntilAllAreBusy) {
 }
 
 ISOLATED_TEST(IdleSlot, IsNotWokenAtEachExchangeOfAPair) {
+  if (kThreadSanitizer) GTEST_SKIP() << "under the sanitizer no run is brief";
   constexpr int kExchanges = 10000;
   Start({.slots = 2});
   Channel<int> ball(0);
@@ -201,8 +202,8 @@ ISOLATED_TEST(Idleness, WakesNoThreadAndALightLoadWakesFew) {
   Await([] { return GetStats().waiting == kSleepers; });
 
   // Anything periodic would make every try fail.
-  const int64_t allowed =
-      kThreadSanitizer ? 4 : 0;  // It has a thread that polls.
+  // After a fork, ThreadSanitizer has two threads that wake every 100 ms.
+  const int64_t allowed = kThreadSanitizer ? 8 : 0;
   int64_t sleeps = allowed + 1;
   for (int tries = 0; tries < 20 && sleeps > allowed; ++tries) {
     const int64_t before = SleepsOfOtherThreads();

@@ -23,6 +23,7 @@
 #include "gtest/gtest.h"
 #include "tests/sched/workloads.h"
 #include "tests/support/runtime.h"
+#include "tests/support/threads.h"
 
 namespace baton::test {
 namespace {
@@ -138,6 +139,7 @@ TEST(HeldOff, PreemptionComesWhenTheOutermostGuardEnds) {
       {
         const NoPreempt outer;
         const Stats before = GetStats();
+        const int64_t sleeps = SleepsOfThisThread();
         other = Spawn([&] { other_ran = true; });
         {
           const NoPreempt inner;
@@ -146,7 +148,9 @@ TEST(HeldOff, PreemptionComesWhenTheOutermostGuardEnds) {
         }
         Burn(absl::Milliseconds(10));
         EXPECT_EQ(GetStats().preemptions, before.preemptions);
-        EXPECT_FALSE(other_ran) << GetStats().retakes - before.retakes;
+        // Even a page fault can sleep, and that does cost the slot.
+        EXPECT_TRUE(!other_ran || SleepsOfThisThread() != sleeps ||
+                    GetStats().sentinel_retakes != 0);
       }
       while (!other_ran) Checkpoint();
     });
@@ -175,7 +179,8 @@ ISOLATED_TEST(Locks, InLibcAreSafeToHoldWhenPreemptedWithNoSpareThread) {
       const std::string text(size_t{50} << (i % 13), 'x');
       std::fprintf(sink, "%d %f %.100s\n", i, i / 3.0, text.c_str());
       EXPECT_THROW(throw std::runtime_error("x"), std::runtime_error);
-      if (fiber % 4 == 0 && i % 5 == 0) {
+      // ThreadSanitizer cannot see the loader's lock, and would report a race.
+      if (fiber % 4 == 0 && i % 5 == 0 && !kThreadSanitizer) {
         void* library = dlopen("libBrokenLocale.so.1", RTLD_NOW);
         ASSERT_NE(library, nullptr) << dlerror();
         dlclose(library);
@@ -189,6 +194,7 @@ ISOLATED_TEST(Locks, InLibcAreSafeToHoldWhenPreemptedWithNoSpareThread) {
 }
 
 ISOLATED_TEST(Locks, ThatSpinDoNotLivelockOrPileUpThreads) {
+  if (kThreadSanitizer) GTEST_SKIP() << "the sanitizer's atomics sleep";
   Start({.slots = 2});
   std::atomic<bool> locked = false;
   Peak unfinished;
@@ -208,6 +214,23 @@ ISOLATED_TEST(LongTasks, DoNotPileUpThreads) {
   RunEachOnce(600, [](int) { Burn(absl::Milliseconds(1)); });
   EXPECT_GT(GetStats().preemptions, 0);
   EXPECT_LE(GetStats().threads_created, 50);
+}
+
+ISOLATED_TEST(LongTasks, NorDoThoseThatAreNeverPreempted) {
+  Start({.slots = 1, .preemption = Preemption::kCooperative});
+  RunEachOnce(200, [](int) { Burn(absl::Microseconds(600)); });
+  EXPECT_LE(GetStats().threads_created, 16);
+}
+
+ISOLATED_TEST(LongTasks, NorDoThoseThatAreTreesOfShortOnes) {
+  Start({.slots = 1, .preemption = Preemption::kCooperative});
+  Peak unfinished;
+  RunEachOnce(300, [&](int) {
+    unfinished.Enter();
+    RunEachOnce(10, [](int) { Burn(absl::Microseconds(100)); });
+    unfinished.Leave();
+  });
+  EXPECT_LE(unfinished.value(), 50);
 }
 
 // One of three calls that fail with EINTR despite SA_RESTART.

@@ -24,7 +24,7 @@
 // Skips the test, with the status as the reason.
 #define SKIP_UNLESS_OK(expression)                                \
   do {                                                            \
-    const absl::Status skip_reason = (expression);                \
+    const auto skip_reason = absl::Status(expression);            \
     if (!skip_reason.ok()) GTEST_SKIP() << skip_reason.message(); \
   } while (false)
 

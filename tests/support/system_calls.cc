@@ -19,11 +19,13 @@
 namespace baton::test {
 namespace {
 
+std::atomic<bool> supervising = false;
 std::atomic<int> listener = -1;
 std::atomic<int64_t> calls = 0;
 
 // It must take no lock, a sanitizer's included: the holder may be waiting here.
 void Supervise() {
+  supervising = true;
   while (listener < 0) syscall(SYS_sched_yield);
   for (;;) {
     seccomp_notif call = {};
@@ -41,6 +43,7 @@ void Supervise() {
 
 absl::Status CountSystemCalls() {
   std::thread(Supervise).detach();
+  while (!supervising) std::this_thread::yield();  // Starting up takes locks.
   sock_filter report = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
   const sock_fprog program = {1, &report};
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);

@@ -44,12 +44,16 @@ bool SetCpus(pid_t thread, const std::vector<int>& cpus) {
   return sched_setaffinity(thread, sizeof(set), &set) == 0;
 }
 
+int64_t SleepsOfThisThread() {
+  rusage mine;
+  getrusage(RUSAGE_THREAD, &mine);
+  return mine.ru_nvcsw;
+}
+
 int64_t SleepsOfOtherThreads() {
   rusage all;
-  rusage mine;
   getrusage(RUSAGE_SELF, &all);
-  getrusage(RUSAGE_THREAD, &mine);
-  return all.ru_nvcsw - mine.ru_nvcsw;
+  return all.ru_nvcsw - SleepsOfThisThread();
 }
 
 }  // namespace baton::test

@@ -22,6 +22,8 @@ bool SetCpus(pid_t thread, const std::vector<int>& cpus);
 
 // How often the process's threads, but for the caller, have gone to sleep.
 int64_t SleepsOfOtherThreads();
+// And the caller.
+int64_t SleepsOfThisThread();
 
 }  // namespace baton::test
 

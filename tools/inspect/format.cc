@@ -156,7 +156,7 @@ std::string StatsPrometheus(const Stats& stats) {
                         absl::ToDoubleSeconds(stats.spin_time));
 
   AppendFamily(out, "queue_wait_seconds", "histogram",
-               "time from runnable to running, for one wait in 16");
+               "time from runnable to running, for one wait in 64");
   uint64_t so_far = 0;
   for (size_t i = 0; i <= kLastBucket; ++i) {
     so_far += stats.queue_wait.counts[i];

@@ -19,7 +19,7 @@
 
 namespace baton {
 
-// How long runnable fibers waited for a slot. One wait in 16 is timed.
+// How long runnable fibers waited for a slot. One wait in 64 is timed.
 struct QueueWaitHistogram {
   static constexpr size_t kBuckets = 36;
 
