@@ -84,7 +84,7 @@ struct Table {
   std::vector<Metric> metrics = {{"time", "time", Unit::kNanoseconds},
                                  {"switches", "kernel switches", Unit::kCount}};
   std::vector<Row> rows = {};                  // baton first.
-  int samples = 5;                             // --quick takes at most 3.
+  int samples = 9;                             // --quick takes at most 3.
   absl::Duration timeout = absl::Seconds(10);  // For each sample.
 };
 

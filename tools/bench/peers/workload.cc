@@ -49,6 +49,12 @@ absl::StatusOr<Sample> MeasureSkynet(int64_t leaves,
   return sample;
 }
 
+void Loop::Iterate(size_t i) {
+  Spin(uneven ? spins * 2 * static_cast<int64_t>(i) / std::ssize(output)
+              : spins);
+  output[i] = i;
+}
+
 absl::StatusOr<Sample> Loop::Measure(absl::FunctionRef<void()> run) const {
   Sample sample = Repeat([&] {
     run();

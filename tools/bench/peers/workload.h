@@ -52,11 +52,8 @@ absl::StatusOr<Sample> MeasureSkynet(int64_t leaves,
 
 // A loop whose iterations are independent.
 struct Loop {
-  void Iterate(size_t i) {
-    Spin(uneven ? spins * 2 * static_cast<int64_t>(i) / std::ssize(output)
-                : spins);
-    output[i] = i;
-  }
+  // Not inline: copies of so short a loop differ twofold by their alignment.
+  void Iterate(size_t i);
 
   // Times `run`, which does the whole loop, per loop, and checks its output.
   absl::StatusOr<Sample> Measure(absl::FunctionRef<void()> run) const;

@@ -71,14 +71,14 @@ void AddMixedLoad(Suite& suite, const Settings& settings) {
               EpollPoolModel(64),
               threads,
               GoServerModel()};
-    rates = {4000, kHeadlineRate, 12000, 16000};
+    rates = {2000, 4000, kHeadlineRate, 12000, 16000};
   }
   Sweep short_tail{.title = "p99 of short requests among long ones",
                    .x_label = "requests a second",
                    .metric = "short_p99"};
   for (const int rate : rates) {
     const bool thorough = rate == kHeadlineRate && !settings.quick;
-    const absl::Duration duration = absl::Milliseconds(thorough ? 600 : 400);
+    const absl::Duration duration = absl::Milliseconds(thorough ? 500 : 250);
     const std::string name = absl::StrCat("mixed-", rate);
     AddServerTable(
         suite,
@@ -95,7 +95,7 @@ void AddMixedLoad(Suite& suite, const Settings& settings) {
                      {"long_p999", "p99.9"},
                      {"cpu", "CPU/request"},
                      {"late_p99", "sent late p99"}},
-         .samples = thorough ? 3 : 1},
+         .samples = thorough ? 7 : 3},
         models, [rate, duration](const ServerModel& model, uint64_t seed) {
           return MeasureMixedLoad(model, rate, duration, seed);
         });
@@ -137,7 +137,7 @@ void AddTrivialLoad(Suite& suite, int connections) {
                   .title = absl::StrCat("Trivial requests on ", connections,
                                         " connections; closed loop, one CPU"),
                   .metrics = ThroughputMetrics(),
-                  .samples = 3},
+                  .samples = 7},
                  {ServeModel(), fibers, loop, pool, threads, go},
                  [connections](const ServerModel& model, uint64_t) {
                    return MeasureTrivialLoad(model, connections);

@@ -155,7 +155,7 @@ Table ComputeTable() {
   Table table{.name = "compute",
               .title = "2,000 tasks that each compute for 1 ms: one task",
               .metrics = {kTime, kSwitches, kThreads},
-              .samples = 3};
+              .samples = 5};
   table.Add("baton", InFiber([=] { return ScopeBatch(batch); }));
   table.Add("pool, thread per CPU", PoolBatch(batch, kThreadPerCpu));
   // No target needs the other rows, and the whole batch takes a second.

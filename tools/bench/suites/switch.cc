@@ -46,7 +46,7 @@ Table RingTable(int size, const Settings& settings) {
   Table table{.name = absl::StrCat("ring-", size),
               .title = absl::StrCat(
                   size, " threads in a ring: one wakes the next and sleeps"),
-              .samples = size == 2 ? 5 : 3};
+              .samples = size == 2 ? 15 : 5};
   table.Add("baton channel", InFiber([=] { return ChannelRing(size); }));
   table.Add("baton Yield, one CPU",
             OnCpus(1, InFiber([=] { return YieldAround(size); })));
