@@ -21,8 +21,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "bpf/pins.h"
-#include "bpf/trace_bpf.skel.h"
 #include "tools/inspect/process.h"
+
+// The skeleton names C's type, which Clang's C++ lacks.
+#define _Bool bool
+#include "bpf/trace_bpf.skel.h"
 
 namespace baton::trace {
 namespace {

@@ -10,7 +10,6 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
-#include <vector>
 
 #include "baton/channel.h"
 #include "baton/scope.h"
@@ -111,11 +110,14 @@ ISOLATED_TEST(Poller, NorAreTheyWithoutEpollPwait2) {
   ExpectExactTimers();
 }
 
-// The CPU time of a tenth of a second, which spinning would fill.
+// Waits for a quiet tenth of a second. Start-up may fill the first; spinning
+// would fill them all.
 void ExpectNoSpinning() {
-  const int64_t before = kernel::ProcessCpuTime();
-  std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  EXPECT_LT(kernel::ProcessCpuTime() - before, 20'000'000);
+  Await([] {
+    const int64_t before = kernel::ProcessCpuTime();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    return kernel::ProcessCpuTime() - before < 20'000'000;
+  });
 }
 
 ISOLATED_TEST(Poller, SleepsThoughSocketsAreHungUpOrUnread) {
@@ -143,10 +145,8 @@ void ServeWithoutDescriptors() {
   InFiber([] {});
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = 128;
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
-  std::vector<int> filler;
-  for (int fd = 0; (fd = dup(STDERR_FILENO)) >= 0;) filler.push_back(fd);
+  const rlimit none_free = {STDERR_FILENO + 1, limit.rlim_max};
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none_free), 0);
 
   EXPECT_TRUE(absl::IsDeadlineExceeded(
       listener.Accept(absl::Milliseconds(1)).status()));
@@ -159,7 +159,7 @@ void ServeWithoutDescriptors() {
     });
   });
   ExpectNoSpinning();
-  for (const int fd : filler) close(fd);
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   EXPECT_EQ(Receive(client), "a served");
 }
 

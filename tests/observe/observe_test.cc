@@ -73,7 +73,7 @@ ISOLATED_TEST(Stats, TotalsOutliveShutdown) {
   EXPECT_EQ(stats.started, 321);
   EXPECT_EQ(stats.finished, 321);
   const auto& counts = stats.queue_wait.counts;
-  const int timed = std::accumulate(counts.begin(), counts.end(), 0);
+  const auto timed = std::accumulate(counts.begin(), counts.end(), uint64_t{0});
   EXPECT_GT(timed, 0);
   EXPECT_LT(timed, 320 / 4);
   test::Start();

@@ -23,13 +23,13 @@ void SetRunDescription(const std::string& description);
 #define STRESS_CHECK(condition) \
   ((condition) ? void() : baton::stress::FailAt(__FILE__, __LINE__, #condition))
 
-#define STRESS_CHECK_OK(expression)                                 \
-  do {                                                              \
-    if (const absl::Status outcome = (expression); !outcome.ok()) { \
-      baton::stress::FailAt(__FILE__, __LINE__,                     \
-                            #expression ": " + outcome.ToString()); \
-    }                                                               \
-  } while (false)
+inline void CheckOk(const absl::Status& status, const char* file, int line,
+                    const std::string& what) {
+  if (!status.ok()) FailAt(file, line, what + ": " + status.ToString());
+}
+
+#define STRESS_CHECK_OK(expression) \
+  baton::stress::CheckOk(expression, __FILE__, __LINE__, #expression)
 
 // SplitMix64. Each fiber gets a generator of its own through Fork, so that its
 // choices depend on the seed and not on the schedule.

@@ -60,9 +60,9 @@ void Channels(Random& random) {
         Parcel parcel = std::make_unique<int>(sender * kEach + i);
         const bool sent =
             channel.Send(std::move(parcel), own.AnyDeadline()).ok();
-        // NOLINTNEXTLINE(bugprone-use-after-move)
-        STRESS_CHECK(sent == (parcel == nullptr));
-        if (!sent) settled.Mark(*parcel);
+        const int* kept = parcel.get();  // NOLINT(bugprone-use-after-move)
+        STRESS_CHECK(sent == (kept == nullptr));
+        if (!sent) settled.Mark(*kept);
         Disturb(own);
       }
     });
