@@ -15,10 +15,6 @@ namespace {
 
 using kernel::PushResult;
 
-bool IsStale(const Runnable* item) {
-  return item->is_job && static_cast<const Job*>(item)->stale();
-}
-
 // Moves the older half of a full ring to the global queue. It drops the stale
 // entries there too: a fiber that spawns and joins without a pause would
 // otherwise pile them up for a whole time slice, however long.

@@ -59,6 +59,10 @@ struct Job : Runnable {
   Job* next_urgent = nullptr;  // See ThreadPool::Defer.
 };
 
+inline bool IsStale(const Runnable* item) {
+  return item->is_job && static_cast<const Job*>(item)->stale();
+}
+
 // A singly linked FIFO. Not thread-safe.
 class RunList {
  public:

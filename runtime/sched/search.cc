@@ -21,16 +21,26 @@ namespace {
 constexpr int64_t kPatience = 5'000;
 constexpr int kPausesPerPass = 24;
 
-[[gnu::noinline]] Worker* StealHalf(Slot& slot, Worker& self, Slot& victim) {
+// Adds to `taken` the fibers that it moves besides the one that it returns.
+[[gnu::noinline]] Worker* StealHalf(Slot& slot, Worker& self, Slot& victim,
+                                    uint64_t& taken) {
   std::array<Runnable*, RunRing::kHalf> items;
   const uint32_t count = victim.ring.TakeHalf(items.data());
   if (count == 0) return nullptr;
   Chaos();
-  for (uint32_t i = 1; i < count; ++i) Push(&slot, items[i]);
+  for (uint32_t i = 1; i < count; ++i) {
+    if (IsStale(items[i])) {
+      static_cast<Job*>(items[i])->Unref();
+    } else {
+      Push(&slot, items[i]);
+      ++taken;
+    }
+  }
   slot.turn.added = true;
-  slot.counters.Add(Counter::kSteals, count - 1);
   Worker* worker = Resolve(slot, self, items[0]);
-  return worker != nullptr ? worker : TakeQueued(slot, self);
+  if (worker != nullptr || taken == 1) return worker;
+  --taken;
+  return TakeQueued(slot, self);
 }
 
 Worker* StealStarted(Slot& slot, Worker& self, Slot& victim) {
@@ -46,15 +56,14 @@ Worker* Steal(Slot& slot, Worker& self, bool impatient) {
   for (size_t i = 0; i < slots.size(); ++i) {
     Slot& victim = *slots[(first + i) % slots.size()];
     if (&victim == &slot || !victim.HasStealable()) continue;
-    const uint64_t before = slot.counters.Get(Counter::kSteals);
-    Worker* worker = StealHalf(slot, self, victim);
+    uint64_t taken = 1;
+    Worker* worker = StealHalf(slot, self, victim, taken);
     if (worker == nullptr && impatient) {
       worker = StealStarted(slot, self, victim);
     }
     if (worker == nullptr) continue;
-    slot.counters.Add(Counter::kSteals);
-    BATON_PROBE(steal, slot.index, victim.index,
-                slot.counters.Get(Counter::kSteals) - before, worker->job->id);
+    slot.counters.Add(Counter::kSteals, taken);
+    BATON_PROBE(steal, slot.index, victim.index, taken, worker->job->id);
     return worker;
   }
   return nullptr;

@@ -2,9 +2,8 @@
 //
 //   subject rally N     two fibers exchange N values
 //   subject steal       fibers are spawned on one slot until the other steals
-//   subject offend N    one fiber computes and one blocks for 2 ms, N times
-//   each subject hang        a tree of waiting fibers, until the process is
-//   killed
+//   subject offend N    N times: a fiber computes, another blocks for 2 ms
+//   subject hang        a tree of waiting fibers, until the process is killed
 //
 // It prints "ready" once it is under way, and its own counts at the end.
 
