@@ -6,6 +6,7 @@
 #include "runtime/sched/enqueue.h"
 #include "runtime/sched/runtime.h"
 #include "runtime/sched/thread_pool.h"
+#include "runtime/sched/watchdog.h"
 
 namespace baton::internal {
 namespace {
@@ -20,6 +21,7 @@ constexpr int kScanLimit = 64;
 // Each preempted fiber keeps a thread. Up to this many on a slot is normal;
 // more means that the work is long, and is better finished than sliced.
 constexpr int kCrowd = 10;
+constexpr int kMaxExcess = 32;
 constexpr int kMaxStretch = 4;
 constexpr int64_t kSlicesToRelax = 250;
 
@@ -105,7 +107,10 @@ Worker* Rotate(Slot& slot, Worker& self) {
   turn.rotated_at = turn.now;
   Refill(slot);
   if (++turn.rotations % 2 == 0 && depth > 1) return slot.joins.PopFront();
-  return OutOfTurn(TakeQueued(slot, self));
+  // The siblings of a job that a joiner has claimed depend on it.
+  const bool urgent = thread_pool.has_urgent();
+  Worker* worker = TakeQueued(slot, self);
+  return urgent ? worker : OutOfTurn(worker);
 }
 
 // The fiber that carries on a tree of joins: `child`, or a parent whose child
@@ -153,18 +158,27 @@ void BreakChain(Slot& slot, Worker* joining) {
   if (joining != nullptr) slot.joins.PushBack(joining);
 }
 
-// Joins and other work take turns, a slice each. But while that other work
-// keeps adding trees of its own, each with threads, it has to wait longer.
+// Joins and other work take turns, a slice each. But if that other work adds a
+// tree of its own to a crowd of them, each with threads, its next turn waits
+// for that tree, within a bound.
 bool QueueHasTurn(Slot& slot, bool chain_broke) {
   Turn& turn = slot.turn;
   if (!turn.queue_first && !chain_broke) return false;
   const int depth = slot.joins.size();
-  const bool grew = !turn.queue_first && depth > turn.depth_at_queue_turn;
-  const int64_t excess = grew ? std::max(depth - kCrowd, 0) : 0;
-  if ((turn.now - turn.side_since) / runtime.config->slice > excess * excess) {
-    turn.queue_first = !turn.queue_first;
-    turn.side_since = turn.now;
-    if (turn.queue_first) turn.depth_at_queue_turn = depth;
+  const bool deeper = depth > turn.depth_at_queue_turn;
+  if (!deeper) turn.queue_delay = 0;
+  if ((turn.now - turn.side_since) / runtime.config->slice <=
+      turn.queue_delay) {
+    return turn.queue_first;
+  }
+  turn.side_since = turn.now;
+  turn.queue_first = !turn.queue_first;
+  if (turn.queue_first) {
+    turn.depth_at_queue_turn = depth;
+    turn.queue_delay = 0;
+  } else if (deeper) {
+    const int excess = std::clamp(depth - kCrowd, 0, kMaxExcess);
+    turn.queue_delay = excess * excess;
   }
   return turn.queue_first;
 }
@@ -270,10 +284,18 @@ bool TakeJobWithoutSlot(Worker& self) {
   while (job == nullptr) {
     if (!thread_pool.HasRoom()) return false;
     Runnable* item = self.last_slot->ring.Pop();
-    if (item == nullptr) item = runtime.global.Pop();
+    if (item == nullptr) {
+      runtime.global.Drain(1, [&](Runnable* first) {
+        if (first->is_job) item = first;
+        return first->is_job;
+      });
+    }
     if (item == nullptr) return false;
     if (!item->is_job) {
-      Enqueue(nullptr, item);
+      // It needs a slot, and must not lose its place.
+      self.last_slot->joins.PushBack(static_cast<Worker*>(item));
+      WakeSlot();
+      NudgeWatchdog(*self.last_slot);
       return false;
     }
     if (static_cast<Job*>(item)->ClaimEntry()) job = static_cast<Job*>(item);

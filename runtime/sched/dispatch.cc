@@ -135,7 +135,10 @@ void RunJobs(Worker& self) {
     // For as long as each of its fibers blocks, it works as a pool's thread.
     if (started_loose) {
       const uint64_t before = std::exchange(sleeps, CountSleeps());
-      if (sleeps != before && TakeJobWithoutSlot(self)) continue;
+      if (sleeps != before && TakeJobWithoutSlot(self)) {
+        Unpin(self);
+        continue;
+      }
     }
     return thread_pool.Put(self, self.last_slot);
   }

@@ -59,14 +59,15 @@ int SlotToWake(Slot* preferred) {
 
 }  // namespace
 
-BATON_THREAD_LOCAL int calls_to_skip = 0;
+BATON_THREAD_LOCAL int calls_to_skip = -1;
 
 int64_t TakeTimeSample() {
   const int64_t now = kernel::Now();
   // At random, lest a periodic workload always be timed in the same phase.
   const uint64_t random = static_cast<uint64_t>(now) * 0x9e3779b97f4a7c15 >> 32;
+  const bool first_call = calls_to_skip < -1;
   calls_to_skip = static_cast<int>(random % (2 * kQueueWaitSampling - 1));
-  return now;
+  return first_call && random % kQueueWaitSampling != 0 ? 0 : now;
 }
 
 void Push(Slot* slot, Runnable* item) {

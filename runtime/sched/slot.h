@@ -92,6 +92,7 @@ struct Turn {
   int64_t stretched_at = 0;
   int stretch = 0;  // Time slices are 2^stretch times the configured one.
   int depth_at_queue_turn = 0;  // Of `joins`.
+  int queue_delay = 0;          // Extra slices until its next turn.
   int unclocked = 0;  // Fibers that may yet end without a look at the clock.
   uint32_t count = 0;
   uint32_t rotations = 0;

@@ -49,7 +49,7 @@ void ThreadPool::Put(Worker& self, Slot* slot) {
 
 void ThreadPool::DismissStandby(Slot& slot) {
   if (Worker* worker = slot.standby.exchange(nullptr)) {
-    slot.cache.PushFront(worker);
+    slot.cache.PushBack(worker);
     Announce(&slot);
   }
 }

@@ -26,16 +26,19 @@ std::atomic<int64_t> calls = 0;
 // It must take no lock, a sanitizer's included: the holder may be waiting here.
 void Supervise() {
   supervising = true;
-  while (listener < 0) syscall(SYS_sched_yield);
+  int fd = -1;
+  while ((fd = listener.load(std::memory_order_relaxed)) < 0) {
+    syscall(SYS_sched_yield);
+  }
   for (;;) {
     seccomp_notif call = {};
-    if (syscall(SYS_ioctl, listener.load(), SECCOMP_IOCTL_NOTIF_RECV, &call)) {
+    if (syscall(SYS_ioctl, fd, SECCOMP_IOCTL_NOTIF_RECV, &call)) {
       continue;
     }
     calls.fetch_add(1, std::memory_order_relaxed);
     seccomp_notif_resp reply = {.id = call.id,
                                 .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-    syscall(SYS_ioctl, listener.load(), SECCOMP_IOCTL_NOTIF_SEND, &reply);
+    syscall(SYS_ioctl, fd, SECCOMP_IOCTL_NOTIF_SEND, &reply);
   }
 }
 
@@ -47,9 +50,10 @@ absl::Status CountSystemCalls() {
   sock_filter report = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF);
   const sock_fprog program = {1, &report};
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  listener = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-                     SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
-  if (listener >= 0) return absl::OkStatus();
+  const int fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                         SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+  listener.store(fd, std::memory_order_relaxed);
+  if (fd >= 0) return absl::OkStatus();
   return absl::UnavailableError(std::string("cannot count system calls: ") +
                                 std::strerror(errno));
 }
