@@ -155,15 +155,17 @@ void InstallPreemptHandler(void (*on_preempt)()) {
   PutLayerInFront();
 }
 
-void SendPreemptSignal(pid_t tid) {
-  if (!CanPreempt()) return;
+bool SendPreemptSignal(pid_t tid, std::optional<int64_t> cpu_time) {
+  if (!CanPreempt()) return true;  // As if it had been ignored.
   const pid_t pid = getpid();
   siginfo_t info = {};
   info.si_signo = SIGURG;
   info.si_code = SI_QUEUE;
   info.si_pid = pid;
   info.si_value.sival_ptr = &preempt_callback;
+  if (cpu_time.has_value() && ThreadCpuTime(tid) != *cpu_time) return false;
   Syscall(SYS_rt_tgsigqueueinfo, pid, tid, SIGURG, &info);
+  return true;
 }
 
 bool TickSignal::Arm(pid_t tid) {

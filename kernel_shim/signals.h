@@ -7,6 +7,8 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <cstdint>
+#include <optional>
 
 namespace baton::kernel {
 
@@ -31,7 +33,9 @@ class BlockAllSignals {
 void InstallPreemptHandler(void (*on_preempt)());
 
 // Signals a thread of this process. Does nothing before InstallPreemptHandler.
-void SendPreemptSignal(pid_t tid);
+// Given `cpu_time`, it returns false instead if the thread's CPU clock has
+// moved from there, since the thread may then have gone to sleep.
+bool SendPreemptSignal(pid_t tid, std::optional<int64_t> cpu_time = {});
 
 // A preemption signal that the kernel sends at a tick which finds the thread
 // running, and on its way back to user space: so it interrupts no sleep.

@@ -14,10 +14,13 @@ HolderProbe::Verdict HolderProbe::Observe(const Worker& holder, int64_t now,
   if (const auto sample = file_.Read(tid)) {
     seen_.sleeps = sample->voluntary_switches;
     if (!sample->runnable) return Verdict::kBlocked;
-    return seen_.sleeps == holder.sleeps.load(std::memory_order_relaxed) ||
-                   (!first && ran > 0 && seen_.sleeps == before.sleeps)
-               ? Verdict::kComputing
-               : Verdict::kUnsure;
+    if (seen_.sleeps == holder.sleeps.load(std::memory_order_relaxed) ||
+        (!first && ran > 0 && seen_.sleeps == before.sleeps)) {
+      return Verdict::kComputing;
+    }
+    // The next look must see it run after this count, not just before.
+    seen_.cpu_time = kernel::ThreadCpuTime(tid);
+    return Verdict::kUnsure;
   }
   // Without /proc there is only the clock.
   if (first) return Verdict::kUnsure;

@@ -3,8 +3,8 @@
 // A signal would interrupt a sleep, even one that has ended but whose thread
 // has not run since. So it is safe only if the thread is runnable, and has run
 // without sleeping since its sleeps were last counted, by itself or by us. And
-// the caller must be on that thread's CPU, so that it cannot go to sleep
-// meanwhile.
+// it must stand still until the signal is sent, so that it cannot go to sleep:
+// the caller moves to its CPU, and checks its clock at the last moment.
 
 #ifndef BATON_RUNTIME_SCHED_HOLDER_PROBE_H_
 #define BATON_RUNTIME_SCHED_HOLDER_PROBE_H_

@@ -27,6 +27,8 @@ constexpr int64_t kLongestLurk = 10'000'000;
 constexpr int kLinger = 3;
 constexpr int64_t kGrace = 40'000;      // The least time between two looks.
 constexpr uint64_t kSpawningRun = 100;  // Spawns between two looks.
+// Then it signals a holder that it cannot get beside, as under seccomp.
+constexpr int kMostMisses = 16;
 constexpr int kUnansweredLimit = 2;
 constexpr int64_t kTimeToAnswer = 500'000;    // On the holder's CPU clock.
 constexpr int64_t kLongestTick = 12'000'000;  // Of a kernel with HZ=100.
@@ -149,6 +151,7 @@ class Watchdog {
     troubled_ = false;
     signals_ = 0;
     retries_ = 0;
+    misses_ = 0;
     help_deadline_ = 0;
     probe_.Forget();
     tick_signal_.Disarm();
@@ -249,8 +252,11 @@ class Watchdog {
     const pid_t tid = holder.tid.load(std::memory_order_relaxed);
     if (by_tick) {
       tick_signal_.Arm(tid);
-    } else {
+    } else if (misses_ == kMostMisses) {
       kernel::SendPreemptSignal(tid);
+    } else if (!kernel::SendPreemptSignal(tid, probe_.cpu_time())) {
+      ++misses_;
+      return Tick(Soonest());
     }
     ++signals_;
     last_signal_ = now_;
@@ -321,6 +327,7 @@ class Watchdog {
   bool troubled_ = false;
   int signals_ = 0;  // Unanswered.
   int retries_ = 0;
+  int misses_ = 0;  // Times that it ran while we looked.
   int64_t help_deadline_ = 0;
   int64_t signalled_at_ = 0;  // On the holder's CPU clock.
 };

@@ -38,10 +38,13 @@ ISOLATED_TEST(Batches, MakeNoSystemCallOrHandoffPerFiber) {
   SKIP_UNLESS_OK(CountSystemCalls());
   Start(kInOrder);
   InFiber([] {
+    const auto batch = [] { RunEachOnce(kFibers / 10, [](int) {}); };
+    batch();  // These two grow the heap, a page a call.
+    batch();
     const int64_t before = SystemCalls();
     getppid();
     ASSERT_GT(SystemCalls(), before);
-    for (int i = 0; i < 10; ++i) RunEachOnce(kFibers / 10, [](int) {});
+    for (int i = 0; i < 10; ++i) batch();
     EXPECT_LT(SystemCalls() - before, kFibers / 50);
   });
   EXPECT_LT(GetStats().handoffs, kFibers / 100);
