@@ -29,7 +29,8 @@ Worker* TakeThread(Slot& slot, Worker& self) {
   return self.can_start_fiber() ? &self : thread_pool.Take(slot);
 }
 
-Worker* Assign(Worker* worker, Job* job) {
+Worker* Assign(Counters& counters, Worker* worker, Job* job) {
+  counters.Add(Counter::kStarted);
   worker->job = job;
   worker->out_of_turn = false;
   worker->queued_at = job->queued_at;
@@ -52,7 +53,7 @@ Worker* TakeDeferred(Slot& slot, Worker& self) {
   if (worker == nullptr) return nullptr;
   if (Job* job = thread_pool.TakeDeferred()) {
     slot.turn.added = true;  // There may be more, and a slot to run them.
-    return Assign(worker, job);
+    return Assign(slot.counters, worker, job);
   }
   if (worker != &self) slot.cache.PushBack(worker);
   return nullptr;
@@ -143,7 +144,7 @@ Worker* ContinueJoin(Slot& slot, Worker& self, Job* child) {
     slot.joins.PushBack(parent);
     slot.turn.added = true;
   }
-  return Assign(worker, child);
+  return Assign(slot.counters, worker, child);
 }
 
 // The chain has had its time slice: it queues behind whoever else is there.
@@ -273,7 +274,7 @@ Worker* Resolve(Slot& slot, Worker& self, Runnable* item) {
     slot.turn.added = true;  // A thread may have turned up just now.
     return nullptr;
   }
-  if (job->ClaimEntry()) return Assign(worker, job);
+  if (job->ClaimEntry()) return Assign(slot.counters, worker, job);
   if (worker != &self) slot.cache.PushBack(worker);
   return nullptr;
 }
@@ -300,7 +301,7 @@ bool TakeJobWithoutSlot(Worker& self) {
     }
     if (static_cast<Job*>(item)->ClaimEntry()) job = static_cast<Job*>(item);
   }
-  Assign(&self, job);
+  Assign(runtime.shared_counters, &self, job);
   return true;
 }
 

@@ -85,10 +85,8 @@ Job* RunJob(Worker& self, bool handed) {
   BATON_PROBE(start, job->id, self.slot != nullptr ? self.slot->index : -1,
               job->name);
   if (self.slot != nullptr) {
-    self.slot->counters.Add(Counter::kStarted);
     BeginRun(self, handed);
   } else {
-    runtime.shared_counters.Add(Counter::kStarted);
     NoteQueueWait(self, runtime.shared_counters);
     self.Show(FiberState::kRetaken, kernel::Now());
     self.attention.store(true, std::memory_order_relaxed);
