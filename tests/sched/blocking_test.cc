@@ -136,23 +136,21 @@ ISOLATED_TEST(Retake, LeavesAnUnpinnedUnsignalledThreadUntilItsNextBatonCall) {
   EXPECT_TRUE(is_back);
 }
 
-// A pool of 64 threads would have 64 asleep at a time. Waiting for a starved
-// sentinel, or for the watchdog at each fiber, would have a few.
-ISOLATED_TEST(Retake, KeepsManyCallsInFlightBesideBusyProcesses) {
-  const BusyNeighbours neighbours;
-  Peak asleep;
-  RunEachOnce(kSanitizer ? 1000 : 5000, [&](int) {
-    asleep.Enter();
-    usleep(1000);
-    asleep.Leave();
-  });
-  EXPECT_GE(asleep.value(), kSanitizer ? 8 : 32);
+// A retake for each call would be far slower than a pool.
+void ExpectFewRetakesForManyCalls() {
+  constexpr int kCalls = 2000;
+  RunEachOnce(kCalls, [](int) { usleep(1000); });
+  EXPECT_LT(GetStats().retakes, kCalls / 2);
 }
 
 ISOLATED_TEST(Retake, IsNotNeededForEachOfManyCalls) {
   Start({.slots = 1});
-  RunEachOnce(2000, [](int) { usleep(1000); });
-  EXPECT_LT(GetStats().retakes, 1000);
+  ExpectFewRetakesForManyCalls();
+}
+
+ISOLATED_TEST(Retake, NorWhileBusyProcessesStarveTheSentinel) {
+  const BusyNeighbours neighbours;
+  ExpectFewRetakesForManyCalls();
 }
 
 ISOLATED_TEST(Region, GivesUpTheSlotEvenIfTheFiberComputes) {
