@@ -263,6 +263,7 @@ BlockingRegion::BlockingRegion() {
   self->Show(internal::FiberState::kBlocking, kernel::Now());
   self->attention.store(false, std::memory_order_relaxed);
   Unpin(*self);
+  AwaitSignals(*self);
 }
 
 BlockingRegion::~BlockingRegion() {

@@ -248,22 +248,31 @@ class Watchdog {
       return TakeOver(word, RetakeCause::kIgnoredSignals);
     }
 
-    if (slot_.word.load(std::memory_order_relaxed) != word) return;
-    const pid_t tid = holder.tid.load(std::memory_order_relaxed);
-    if (by_tick) {
-      tick_signal_.Arm(tid);
-    } else if (misses_ == kMostMisses) {
-      kernel::SendPreemptSignal(tid);
-    } else if (!kernel::SendPreemptSignal(tid, probe_.cpu_time())) {
-      ++misses_;
-      return Tick(Soonest());
-    }
+    holder.signals_begun.fetch_add(1);  // Pairs with AwaitSignals.
+    const bool in_run = slot_.word.load() == word;
+    const bool sent = in_run && Signal(holder, by_tick);
+    holder.signals_done.fetch_add(1);
+    if (!in_run) return;
+    if (!sent) return Tick(Soonest());
     ++signals_;
     last_signal_ = now_;
     slot_.signalling.store(true, std::memory_order_relaxed);
     signalled_at_ = probe_.cpu_time();
     runtime.shared_counters.Add(Counter::kSignals);
     Doze(kernel::Now() + ShortestPeriod());
+  }
+
+  // False if the holder has run since it was checked.
+  bool Signal(const Worker& holder, bool by_tick) {
+    const pid_t tid = holder.tid.load(std::memory_order_relaxed);
+    if (by_tick) {
+      tick_signal_.Arm(tid);
+      return true;
+    }
+    if (misses_ == kMostMisses) return kernel::SendPreemptSignal(tid);
+    if (kernel::SendPreemptSignal(tid, probe_.cpu_time())) return true;
+    ++misses_;
+    return false;
   }
 
   // The holder has overrun, but no new work waits. Sleeps until some does.
@@ -377,6 +386,18 @@ void LetWatchdogRun(Slot& slot, bool rouse) {
     kernel::YieldCpu();
     if (!WatchdogIsDue(slot, kernel::Now())) return;
   }
+}
+
+void AwaitSignals(Worker& self) {
+  // Either the watchdog sees that the run is over, or we see that it has begun.
+  runtime.idle.Fence();
+  const uint32_t begun = self.signals_begun.load();
+  if (std::exchange(self.signals_awaited, begun) == begun) return;
+  for (;; kernel::YieldCpu()) {
+    const uint32_t done = self.signals_done.load();
+    if (done == self.signals_begun.load()) break;
+  }
+  kernel::ThreadId();  // A pending signal is taken when a system call returns.
 }
 
 void WakeLurkers() {

@@ -41,6 +41,10 @@ inline void NudgeWatchdog(Slot& slot) {
   if (slot.watch.load() == Watch::kLurking) RouseWatchdog(slot);
 }
 
+// For a fiber whose run is over. Returns once no signal is on its way to it: a
+// watchdog can lose its CPU between deciding to send one and sending it.
+void AwaitSignals(Worker& self);
+
 // There is new work, published before a fence, and no slot is asleep.
 void WakeLurkers();
 

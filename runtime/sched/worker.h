@@ -59,7 +59,9 @@ struct alignas(64) Worker : Runnable {
   std::atomic<bool> attention{false};  // See PreemptionState.
   std::atomic<bool> answered{false};   // The SIGURG handler has run.
   std::atomic<bool> searching{false};  // It still holds a slot, though queued.
-  Links<Worker> links;                 // In one WorkerList at most.
+  std::atomic<uint32_t> signals_begun{0};  // See AwaitSignals.
+  std::atomic<uint32_t> signals_done{0};
+  Links<Worker> links;  // In one WorkerList at most.
 
   // The thread's own.
   Slot* slot = nullptr;       // Null once it knows that it has none.
@@ -69,6 +71,7 @@ struct alignas(64) Worker : Runnable {
   bool brief = false;         // The fiber's last run was very short.
   bool has_slept = true;      // Since `sleeps` was brought up to date.
   int blocking_regions = 0;
+  uint32_t signals_awaited = 0;
   int64_t turn_left = 0;  // Zero unless preempted since it last waited.
 
   // Written by the thread, read by anyone.
