@@ -17,6 +17,7 @@ constexpr uint32_t kGlobalTurn = 61;
 constexpr int64_t kRefillLimit = 64;
 // How many of a joiner's children to pass over in search of unrelated work.
 constexpr int kScanLimit = 64;
+constexpr uint32_t kRotationBackOff = 8;
 
 // Each preempted fiber keeps a thread. Up to this many on a slot is normal;
 // more means that the work is long, and is better finished than sliced.
@@ -98,11 +99,13 @@ Worker* TakeUnrelated(Slot& slot, Worker& self) {
 
 // Depth-first order must not starve the rest of a tree, but each relative that
 // runs out of turn grows another branch of threads. So they get a turn the more
-// rarely, the more branches there are.
+// rarely, the more branches there are; and, since a turn costs two handoffs,
+// the more turns they have had.
 Worker* Rotate(Slot& slot, Worker& self) {
   Turn& turn = slot.turn;
   const int64_t depth = slot.joins.size();
-  if ((turn.now - turn.rotated_at) / runtime.config->slice < depth * depth) {
+  const int64_t pause = depth + std::min(turn.rotations, kRotationBackOff);
+  if ((turn.now - turn.rotated_at) / runtime.config->slice < pause * pause) {
     return nullptr;
   }
   turn.rotated_at = turn.now;
@@ -231,6 +234,7 @@ Worker* Choose(Slot& slot, Worker& self, Job* child) {
     return worker;
   } else {
     turn.rotated_at = turn.now;
+    turn.rotations = 0;
     worker = TakeQueued(slot, self);
   }
   turn.chain_start = turn.now;

@@ -95,7 +95,7 @@ struct Turn {
   int queue_delay = 0;          // Extra slices until its next turn.
   int unclocked = 0;  // Fibers that may yet end without a look at the clock.
   uint32_t count = 0;
-  uint32_t rotations = 0;
+  uint32_t rotations = 0;  // Since `joins` last ran dry.
   SpinBudget spin_budget;
   bool queue_first = false;  // The queues go before `joins`.
   bool spinning = false;     // Counted in IdleSet::spinners.

@@ -78,7 +78,9 @@ void AddMixedLoad(Suite& suite, const Settings& settings) {
                    .metric = "short_p99"};
   for (const int rate : rates) {
     const bool thorough = rate == kHeadlineRate && !settings.quick;
-    const absl::Duration duration = absl::Milliseconds(thorough ? 500 : 250);
+    // Many short samples, since one stall of the machine decides a sample's
+    // p99.
+    const absl::Duration duration = absl::Milliseconds(thorough ? 300 : 250);
     const std::string name = absl::StrCat("mixed-", rate);
     AddServerTable(
         suite,
@@ -95,7 +97,7 @@ void AddMixedLoad(Suite& suite, const Settings& settings) {
                      {"long_p999", "p99.9"},
                      {"cpu", "CPU/request"},
                      {"late_p99", "sent late p99"}},
-         .samples = thorough ? 7 : 3},
+         .samples = thorough ? 15 : 5},
         models, [rate, duration](const ServerModel& model, uint64_t seed) {
           return MeasureMixedLoad(model, rate, duration, seed);
         });
