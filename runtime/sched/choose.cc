@@ -17,12 +17,12 @@ constexpr uint32_t kGlobalTurn = 61;
 constexpr int64_t kRefillLimit = 64;
 // How many of a joiner's children to pass over in search of unrelated work.
 constexpr int kScanLimit = 64;
-constexpr uint32_t kRotationBackOff = 8;
+constexpr uint32_t kRotationBackOff = 8;  // See Rotate.
+constexpr int kMaxExcess = 32;            // See QueueHasTurn.
 
 // Each preempted fiber keeps a thread. Up to this many on a slot is normal;
 // more means that the work is long, and is better finished than sliced.
 constexpr int kCrowd = 10;
-constexpr int kMaxExcess = 32;
 constexpr int kMaxStretch = 4;
 constexpr int64_t kSlicesToRelax = 250;
 

@@ -66,12 +66,18 @@ void AlertWatchdog(Slot& slot, bool spare_time, int64_t now) {
   }
 }
 
+// Makes the caller the holder of a slot that it was given, claimed or retook.
+void Occupy(Worker& self, Slot& slot) {
+  self.slot = &slot;
+  Place(self, slot.placement.load(std::memory_order_relaxed));
+  slot.turn.now = kernel::Now();
+}
+
 // Takes up a grant, if the permit came with one.
 bool TakeGrant(Worker& self) {
   self.slot = self.grant.exchange(nullptr, std::memory_order_acquire);
   if (self.slot == nullptr) return false;
-  Place(self, self.slot->placement.load(std::memory_order_relaxed));
-  self.slot->turn.now = kernel::Now();
+  Occupy(self, *self.slot);
   return true;
 }
 
@@ -148,8 +154,7 @@ void Relieve(Worker& self) {
   if (!Retake(slot, std::exchange(self.suspect, 0), RetakeCause::kSentinel)) {
     return thread_pool.Put(self, &slot);
   }
-  self.grant.store(&slot, std::memory_order_relaxed);
-  TakeGrant(self);
+  Occupy(self, slot);
   WantSpares();
   RunJobs(self);
 }
@@ -302,8 +307,7 @@ void Rejoin(Worker& self) {
   }
   Slot& slot = *runtime.slots()[index];
   slot.SetState(SlotState::kScheduling);
-  self.grant.store(&slot, std::memory_order_relaxed);
-  TakeGrant(self);
+  Occupy(self, slot);
   slot.turn.chain_start = slot.turn.rotated_at = slot.turn.now;
   BeginRun(self, false);
 }

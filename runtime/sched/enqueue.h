@@ -10,9 +10,11 @@
 
 namespace baton::internal {
 
-// The time, once in kQueueWaitSampling calls, and otherwise zero.
+// For SampleTime. The count is negative until a thread's first call.
 extern BATON_THREAD_LOCAL int calls_to_skip;
 int64_t TakeTimeSample();
+
+// The time, once in kQueueWaitSampling calls, and otherwise zero.
 inline int64_t SampleTime() {
   return --calls_to_skip >= 0 ? 0 : TakeTimeSample();
 }
