@@ -13,8 +13,8 @@
 
 namespace baton::kernel {
 
-// Whether RseqPush can succeed on the calling thread. False off x86-64, and
-// under ThreadSanitizer, which cannot see the stores.
+// Whether RseqPush can succeed on the calling thread. False except on
+// x86-64 and aarch64, and under ThreadSanitizer, which cannot see the stores.
 bool RseqAvailable();
 
 // The CPU that the caller was on a moment ago; 0 if the kernel will not say.
