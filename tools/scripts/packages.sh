@@ -27,6 +27,12 @@ tests      libseccomp-dev      has_module libseccomp
 tests      linux-perf          has_program perf
 tests      relacy-dev          has_header relacy/relacy.hpp
 tests      spin                has_program spin
+guests     cpio                has_program cpio
+x86-guest  busybox             has_program busybox
+x86-guest  procps              has_program pgrep
+x86-guest  qemu-system-x86     has_program qemu-system-x86_64
+arm-guest  g++-aarch64-linux-gnu has_program aarch64-linux-gnu-g++
+arm-guest  qemu-system-arm     has_program qemu-system-aarch64
 package    dpkg-dev            has_program dpkg-shlibdeps
 consumers  cmake               has_program cmake
 consumers  git                 has_program git

@@ -21,20 +21,27 @@ results_from_log() {
   ' "$2"
 }
 
+# results_from_test NAME STATUS FILE: the same for a test that ended with STATUS,
+# PASSED or a reason. A test that names no cases counts as one, and so does a
+# crash or a timeout.
+results_from_test() {
+  local results
+  results=$(results_from_log "$1" "$3")
+  [[ -z $results ]] || echo "$results"
+  if [[ $2 != PASSED ]]; then
+    grep -q ^FAIL <<<"$results" || echo "FAIL $1: $2"
+  elif [[ -z $results ]]; then
+    echo "PASS $1"
+  fi
+}
+
 # Prints the results of a `bazel test`, given its build events and exit status.
-# A test that names no cases counts as one, and so does a crash or a timeout.
 results_from_bazel() {
-  local label status uri results failed=0
+  local label status uri failed=0
   while read -r label status uri; do
     uri=${uri#file://}
-    results=$(results_from_log "$label" "$(printf '%b' "${uri//%/\\x}")")
-    [[ -z $results ]] || echo "$results"
-    if [[ $status != PASSED ]]; then
-      failed=1
-      grep -q ^FAIL <<<"$results" || echo "FAIL $label: $status"
-    elif [[ -z $results ]]; then
-      echo "PASS $label"
-    fi
+    results_from_test "$label" "$status" "$(printf '%b' "${uri//%/\\x}")"
+    [[ $status == PASSED ]] || failed=1
   done < <(jq -r 'select(.testResult) | [
       .id.testResult.label,
       .testResult.status,

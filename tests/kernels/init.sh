@@ -1,0 +1,31 @@
+#!/bin/bash
+# A guest's first process. Runs each line of /jobs, a label and a command, and
+# frames its output with lines that guest.sh reads.
+
+export PATH=/bin
+/bin/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+echo +cpu +cpuset +pids >/sys/fs/cgroup/cgroup.subtree_control
+ln -s /proc/self/fd /dev/fd
+ip link set lo up
+ulimit -n 65536
+stty -onlcr
+
+echo "=== booted Linux $(uname -rm) with $(nproc) CPUs"
+cd /baton || exit
+while read -r label command; do
+  start=$SECONDS
+  echo "=== begin $label"
+  # Through a file, since a write to the serial port would hold up the test.
+  TEST_TMPDIR=/tmp timeout -s KILL 900 bash -c "$command" </dev/null &>/tmp/log
+  status=$?
+  cat /tmp/log
+  printf '\n=== end %s with status %d after %d s\n' "$label" "$status" $((SECONDS - start))
+done </jobs || exit
+echo "=== finished"
+
+stty onlcr # Waits until the output has been sent.
+reboot -f
