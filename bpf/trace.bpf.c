@@ -1,5 +1,5 @@
 // The tracer's programs. Those named baton_PROBE attach to that probe of
-// runtime/sched/probes.h, and those named kernel_* to tracepoints.
+// runtime/base/probes.h, and those named kernel_* to tracepoints.
 //
 // A handoff is stamped four times, in the record of the thread that it wakes:
 //

@@ -37,11 +37,14 @@ std::span<epoll_event> WithoutInterrupt(std::span<epoll_event> buffer,
   return {buffer.begin(), end};
 }
 
-intptr_t TakeEvents(int epoll_fd, std::span<epoll_event> buffer) {
+intptr_t TakeEvents(int epoll_fd, std::span<epoll_event> buffer,
+                    int timeout_ms = 0) {
 #ifdef SYS_epoll_wait
-  return Syscall(SYS_epoll_wait, epoll_fd, buffer.data(), buffer.size(), 0);
+  return Syscall(SYS_epoll_wait, epoll_fd, buffer.data(), buffer.size(),
+                 timeout_ms);
 #else
-  return Syscall(SYS_epoll_pwait, epoll_fd, buffer.data(), buffer.size(), 0);
+  return Syscall(SYS_epoll_pwait, epoll_fd, buffer.data(), buffer.size(),
+                 timeout_ms);
 #endif
 }
 
@@ -83,12 +86,13 @@ std::span<Epoll::Event> Epoll::Collect(std::span<Event> buffer) {
 
 std::span<Epoll::Event> Epoll::Wait(std::span<Event> buffer,
                                     int64_t timeout_nanos) {
-  timespec span = ToTimespec(timeout_nanos);
-  timespec* const timeout = timeout_nanos < 0 ? nullptr : &span;
+  timespec timeout = ToTimespec(timeout_nanos);
   intptr_t count = 0;
-  if (has_pwait2_.load(std::memory_order_relaxed)) {
+  if (timeout_nanos < 0) {
+    count = TakeEvents(epoll_fd_, buffer, -1);
+  } else if (has_pwait2_.load(std::memory_order_relaxed)) {
     count = Syscall(SYS_epoll_pwait2, epoll_fd_, buffer.data(), buffer.size(),
-                    timeout);
+                    &timeout);
     if (count < 0 && count != -EINTR) {
       has_pwait2_.store(false, std::memory_order_relaxed);
     }
@@ -96,7 +100,7 @@ std::span<Epoll::Event> Epoll::Wait(std::span<Event> buffer,
     // Before Linux 5.11, or under seccomp. epoll_wait counts in milliseconds,
     // but the set is itself pollable, and ppoll counts in nanoseconds.
     pollfd set{.fd = epoll_fd_, .events = POLLIN, .revents = 0};
-    if (Syscall(SYS_ppoll, &set, 1, timeout) > 0) {
+    if (Syscall(SYS_ppoll, &set, 1, &timeout) > 0) {
       count = TakeEvents(epoll_fd_, buffer);
     }
   }

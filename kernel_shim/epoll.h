@@ -40,10 +40,11 @@ class Epoll {
   std::span<Event> Collect(std::span<Event> buffer);
 
   // The same, but first waits for an event, an interrupt, a signal, or for
-  // `timeout_nanos` unless that is negative. One thread at a time may call it.
+  // `timeout_nanos` unless that is negative. The kernel wakes one waiter for an
+  // event: the one that came last.
   std::span<Event> Wait(std::span<Event> buffer, int64_t timeout_nanos);
 
-  // Ends the Wait that is under way, or else the next.
+  // Ends a Wait that is under way, or else the next.
   void Interrupt();
 
  private:

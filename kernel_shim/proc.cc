@@ -82,6 +82,15 @@ void ThreadProbe::Close() {
   fd_ = -1;
 }
 
+std::optional<bool> IsRunnable(pid_t tid) {
+  // The state follows the name, which may itself hold spaces and brackets.
+  char buffer[64];
+  const std::string_view stat = ReadTaskFile(tid, "stat", buffer);
+  const size_t name_end = stat.rfind(") ");
+  if (name_end == std::string_view::npos) return std::nullopt;
+  return stat.substr(name_end).starts_with(") R");
+}
+
 int LastCpu(pid_t tid) {
   char buffer[1280];
   return ParseLastCpu(ReadTaskFile(tid, "stat", buffer)).value_or(-1);

@@ -39,6 +39,10 @@ class ThreadProbe {
   int fd_ = -1;
 };
 
+// Whether a thread is on a CPU or waiting for one; nothing if unknown. Cheaper
+// than a ThreadProbe, and does not allocate.
+std::optional<bool> IsRunnable(pid_t tid);
+
 // The CPU that a thread last ran on, or -1. Does not allocate.
 int LastCpu(pid_t tid);
 

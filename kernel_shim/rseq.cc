@@ -60,6 +60,10 @@ PushResult RseqPush(const std::atomic<int32_t>* cpu,
   return PushSequence(cpu, head, tail, items, capacity - 1, item, kTries);
 }
 
+bool HasMembarrier() {
+  return Syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY) >= 0;
+}
+
 bool RseqFence() {
   const auto fence = [] {
     return Syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED_RSEQ) == 0;

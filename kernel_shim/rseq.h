@@ -34,6 +34,9 @@ PushResult RseqPush(const std::atomic<int32_t>* cpu,
                     std::atomic<uint32_t>* tail, std::atomic<void*>* items,
                     uint32_t capacity, void* item);
 
+// Whether the kernel, and any seccomp filter, allows membarrier.
+bool HasMembarrier();
+
 // Restarts every RseqPush in progress: once this returns, none commits on an
 // earlier value of `*cpu`. False if the kernel refuses. The first call blocks
 // for milliseconds if the process has other threads. Async-signal-safe.

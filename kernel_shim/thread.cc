@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <link.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
@@ -20,24 +19,6 @@ constexpr int kMadvGuardInstall = 102;
 
 // Room for the largest signal frame and for a crash handler of the program's.
 constexpr size_t kSignalStackSize = size_t{128} << 10;
-
-// The first version of the kernel's struct sched_attr.
-struct SchedAttr {
-  uint32_t size;
-  uint32_t policy;
-  uint64_t flags;
-  int32_t nice;
-  uint32_t priority;
-  uint64_t runtime;
-  uint64_t deadline;
-  uint64_t period;
-};
-
-// False unless the caller is an ordinary, time-shared thread.
-bool GetFairAttributes(SchedAttr* attr) {
-  return Syscall(SYS_sched_getattr, 0, attr, sizeof *attr) == 0 &&
-         (attr->policy == SCHED_OTHER || attr->policy == SCHED_BATCH);
-}
 
 size_t PageSize() { return getpagesize(); }
 
@@ -147,6 +128,16 @@ void* Thread::Run(void* self) {
 void Thread::Join() {
   if (mapping_ == nullptr) return;
   pthread_join(handle_, nullptr);
+  Unmap();
+}
+
+bool Thread::TryJoin() {
+  if (pthread_tryjoin_np(handle_, nullptr) != 0) return false;
+  Unmap();
+  return true;
+}
+
+void Thread::Unmap() {
   munmap(mapping_, mapping_size_);
   mapping_ = nullptr;
 }
@@ -179,22 +170,5 @@ void Thread::TrimStack(const void* keep_from) {
 }
 
 void NameThisThread(const char* name) { Syscall(SYS_prctl, PR_SET_NAME, name); }
-
-bool BecomeIdleClass() {
-  const sched_param param = {};
-  return Syscall(SYS_sched_setscheduler, 0, SCHED_IDLE, &param) == 0;
-}
-
-bool BecomePrompt() {
-  constexpr uint64_t kShortestSlice = 100'000;
-  Syscall(SYS_prctl, PR_SET_TIMERSLACK, 1);
-  SchedAttr attr = {};
-  if (!GetFairAttributes(&attr)) return false;
-  attr.runtime = kShortestSlice;
-  Syscall(SYS_sched_setattr, 0, &attr);
-  return GetFairAttributes(&attr) && attr.runtime == kShortestSlice;
-}
-
-void YieldCpu() { Syscall(SYS_sched_yield); }
 
 }  // namespace baton::kernel

@@ -1,4 +1,4 @@
-// Threads on stacks of baton's own, and their standing with the kernel.
+// Threads on stacks of baton's own.
 
 #ifndef BATON_KERNEL_SHIM_THREAD_H_
 #define BATON_KERNEL_SHIM_THREAD_H_
@@ -43,6 +43,8 @@ class Thread {
   // Waits for the thread, if one was started, and frees its mapping. Start may
   // follow.
   void Join();
+  // The same if the thread has ended. Otherwise returns false at once.
+  bool TryJoin();
 
   // Whether a fault at `address` is an overflow. Async-signal-safe.
   bool IsGuard(const void* address) const;
@@ -58,6 +60,7 @@ class Thread {
   static void* Run(void* self);
 
   char* stack_bottom() const;
+  void Unmap();
 
   pthread_t handle_ = {};
   char* mapping_ = nullptr;
@@ -66,21 +69,8 @@ class Thread {
   void* arg_ = nullptr;
 };
 
-// The rest act on the calling thread.
-
 // The kernel keeps the first 15 bytes.
 void NameThisThread(const char* name);
-
-// From now on the thread runs only when its CPU has next to nothing else to do.
-// Without privilege there is no way back, and its children inherit that.
-bool BecomeIdleClass();
-
-// Asks for exact timers, and for a short kernel time slice, which lets the
-// thread preempt a busy one when it wakes. Its children inherit both. False if
-// the kernel ignores the slice, as it did before Linux 6.12.
-bool BecomePrompt();
-
-void YieldCpu();
 
 }  // namespace baton::kernel
 

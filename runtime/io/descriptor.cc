@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/preempt.h"
 #include "kernel_shim/epoll.h"
-#include "runtime/io/epoll_poller.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/io/errors.h"
 #include "runtime/io/fd_table.h"
 
@@ -16,7 +16,7 @@ namespace {
 using Table = FdTable<Descriptor>;
 
 constinit Table fd_table;
-constinit EpollPoller epoll_poller(&Descriptor::Dispatch);
+constinit EpollPoller epoll_poller(&Descriptor::Dispatch, &Descriptor::Spread);
 // Stands in for the record of a handle that has none.
 constinit Descriptor never_opened;
 
@@ -61,7 +61,7 @@ Descriptor::Use::~Use() {
 // its use of the record before the next Open.
 void Descriptor::Release() {
   if (state_.fetch_sub(1, std::memory_order_acq_rel) % kOneGeneration == 1) {
-    epoll_poller.Remove(fd());
+    epoll_poller.Remove(last_ticket_.set, fd());
     kernel::Close(fd());
   }
 }
@@ -73,26 +73,57 @@ absl::StatusOr<FdHandle> Descriptor::Open(int fd, kernel::FdKind kind) {
         "file descriptor ", fd, " is not below the limit of ", Table::kLimit));
   }
   Descriptor& self = fd_table.Ensure(fd);
-  FdHandle handle{.descriptor = &self};
+  const RuntimeUse use;
+  int set = 0;
+  int error = epoll_poller.ChooseSet(fd, SlotCount(), set);
+  if (error != 0) return OpenError(fd, error);
   {
     const Locked locked(self.lock_);
     if (self.state_.load(std::memory_order_acquire) % kOneGeneration != 0) {
       return absl::FailedPreconditionError(
           absl::StrCat("file descriptor ", fd, " belongs to another Socket"));
     }
+    self.last_ticket_ = {.set = set};
     self.fd_.store(fd, std::memory_order_relaxed);
     self.kind_ = kind;
     self.drained_.store(self.edges(kIn) - 1, std::memory_order_relaxed);
     self.at_boundary_.store(false, std::memory_order_relaxed);
     self.ended_.store(false, std::memory_order_relaxed);
-    self.state_.fetch_add(kOneGeneration + 1, std::memory_order_release);
-    handle.generation = self.generation();
+    const uint64_t generation = self.generation() + 1;
+    error = epoll_poller.Add(set, fd, TokenOf(fd, generation));
+    if (error == 0) {
+      self.state_.fetch_add(kOneGeneration + 1, std::memory_order_release);
+      return FdHandle{.descriptor = &self, .generation = generation};
+    }
   }
-  const int error = epoll_poller.Add(fd, TokenOf(fd, handle.generation));
-  if (error == 0) return handle;
-  const Locked locked(self.lock_);
-  self.state_.fetch_add(kOneGeneration - 1, std::memory_order_release);
   return OpenError(fd, error);
+}
+
+void Descriptor::Spread(int sets) {
+  fd_table.ForEach([sets](Descriptor& self) {
+    const uint64_t generation = self.generation();
+    if (generation % 2 == 0) return;
+    if (const Use use({&self, generation}); use) self.MoveToSet(sets);
+  });
+}
+
+// The new set reports whatever is ready, so no edge is lost. If it has no room,
+// the old one goes on serving.
+void Descriptor::MoveToSet(int sets) {
+  int set = 0;
+  if (epoll_poller.ChooseSet(fd(), sets, set) != 0) return;
+  const Locked locked(lock_);
+  const int old = last_ticket_.set;
+  if (set == old || generation() % 2 == 0 ||
+      epoll_poller.Add(set, fd(), TokenOf(fd(), generation())) != 0) {
+    return;
+  }
+  epoll_poller.Remove(old, fd());
+  last_ticket_ = epoll_poller.LastTicket(set);
+}
+
+void Descriptor::NoteTicket() {
+  last_ticket_ = epoll_poller.LastTicket(last_ticket_.set);
 }
 
 bool Descriptor::Available() { return !EpollPoller::InForkedChild(); }
@@ -156,7 +187,7 @@ bool Descriptor::AttemptReady(const Operation& operation, WakeList&) {
   if (self.generation() != reinterpret_cast<uintptr_t>(operation.value)) {
     return true;
   }
-  self.last_ticket_ = epoll_poller.last_ticket();
+  self.NoteTicket();
   return (kernel::CurrentEvents(self.fd()) & kEventsOf[kDirection]) != 0;
 }
 
@@ -200,7 +231,7 @@ bool Descriptor::Watch(FdHandle handle, FdWatcher* watcher) {
       (kernel::CurrentEvents(self.fd()) & kernel::kReadEvents) != 0) {
     return false;
   }
-  self.last_ticket_ = epoll_poller.last_ticket();
+  self.NoteTicket();
   self.watcher_ = watcher;
   return true;
 }
@@ -213,14 +244,17 @@ bool Descriptor::Unwatch(FdHandle handle) {
          std::exchange(self.watcher_, nullptr) != nullptr;
 }
 
-void Descriptor::Dispatch(uint64_t token, uint32_t events, uint64_t ticket) {
+void Descriptor::Dispatch(uint64_t token, uint32_t events, Ticket ticket) {
   const auto fd = static_cast<int>(static_cast<uint32_t>(token));
   Descriptor& self = fd_table.Get(fd);
   FdWatcher* watcher = nullptr;
   {
     Locked locked(self.lock_);
     if (TokenOf(fd, self.generation()) != token) return;
-    if (ticket <= self.last_ticket_) events = kernel::CurrentEvents(fd);
+    if (ticket.set != self.last_ticket_.set ||
+        ticket.number <= self.last_ticket_.number) {
+      events = kernel::CurrentEvents(fd);
+    }
     if ((events & kernel::kBoundaryEvents) != 0) {
       self.at_boundary_.store(true, std::memory_order_relaxed);
     }

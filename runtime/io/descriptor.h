@@ -9,7 +9,7 @@
 // A system call runs under a Use, which keeps the number from being closed and
 // reused; a wait does not.
 //
-// Readiness. A descriptor joins the epoll set once, edge-triggered, and each
+// Readiness. A descriptor joins one slot's epoll set, edge-triggered, and each
 // direction counts its edges. A caller notes the count, makes its system call,
 // and on EAGAIN waits for the count to move, so no edge can fall in between. A
 // short read from TCP empties the socket as surely as EAGAIN does. So the
@@ -35,6 +35,7 @@
 #include "baton/internal/wait.h"
 #include "baton/socket.h"
 #include "kernel_shim/socket.h"
+#include "runtime/io/epoll_poller.h"
 
 namespace baton::internal {
 
@@ -95,7 +96,9 @@ class alignas(64) Descriptor {
   static bool Unwatch(FdHandle handle);
 
   // For the poller: delivers the events that the poll with `ticket` collected.
-  static void Dispatch(uint64_t token, uint32_t events, uint64_t ticket);
+  static void Dispatch(uint64_t token, uint32_t events, Ticket ticket);
+  // For the poller: moves each descriptor to its set among `sets`.
+  static void Spread(int sets);
 
   // The rest need a Use.
   int fd() const { return fd_.load(std::memory_order_relaxed); }
@@ -135,13 +138,16 @@ class alignas(64) Descriptor {
     return state_.load(std::memory_order_relaxed) >> kUserBits;
   }
   void Release();
+  void NoteTicket();
+  void MoveToSet(int sets);
 
   Lock lock_;
   std::atomic<int> fd_{-1};         // Never changes once set.
   std::atomic<uint64_t> state_{0};  // The generation changes under the lock.
   std::array<Side, 2> sides_;
   FdWatcher* watcher_ = nullptr;  // Under the lock.
-  uint64_t last_ticket_ = 0;  // Under the lock. Later polls' edges are fresh.
+  // Under the lock. Later polls of its set have fresh edges.
+  Ticket last_ticket_;
   std::atomic<uint32_t> drained_{0};
   // A short read no longer proves anything. Set before the edge is counted.
   std::atomic<bool> at_boundary_{false};

@@ -3,10 +3,10 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <array>
 #include <span>
 
 #include "kernel_shim/clock.h"
+#include "runtime/entry/scheduler.h"
 
 namespace baton::internal {
 namespace {
@@ -21,43 +21,53 @@ int64_t NanosUntil(int64_t until) {
 
 }  // namespace
 
-int EpollPoller::EnsureOpen() {
-  if (open_.load(std::memory_order_acquire)) return 0;
+constinit std::array<EpollPoller::Set, kSlotLimit> EpollPoller::sets_;
+
+int EpollPoller::EnsureOpen(Set& set) {
+  if (set.open.load(std::memory_order_acquire)) return 0;
+  const NoPreempt no_preempt;  // The spawner may want the lock.
   const std::lock_guard lock(opening_);
-  if (open_.load(std::memory_order_relaxed)) return 0;
-  if (const int error = epoll_.Open(); error != 0) return error;
-  pthread_atfork(nullptr, nullptr,
-                 [] { forked_.store(true, std::memory_order_relaxed); });
-  InstallPoller(this);
-  open_.store(true, std::memory_order_release);
+  if (set.open.load(std::memory_order_relaxed)) return 0;
+  if (const int error = set.epoll.Open(); error != 0) return error;
+  if (poller.exchange(this) == nullptr) {
+    pthread_atfork(nullptr, nullptr,
+                   [] { forked_.store(true, std::memory_order_relaxed); });
+  }
+  set.open.store(true, std::memory_order_release);
   return 0;
 }
 
-int EpollPoller::Add(int fd, uint64_t token) {
-  int error = EnsureOpen();
-  if (error == 0) error = epoll_.Add(fd, token);
-  if (error == 0) AddPollDemand(1);
+int EpollPoller::ChooseSet(int fd, int sets, int& set) {
+  if (const int error = EnsureOpen(sets_[0])) return error;
+  set = EnsureOpen(sets_[fd % sets]) == 0 ? fd % sets : 0;
+  return 0;
+}
+
+int EpollPoller::Add(int set, int fd, uint64_t token) {
+  const int error = sets_[set].epoll.Add(fd, token);
+  if (error == 0) CountSockets(set, 1);
   return error;
 }
 
-void EpollPoller::Remove(int fd) {
-  epoll_.Remove(fd);
-  AddPollDemand(-1);
+void EpollPoller::Remove(int set, int fd) {
+  sets_[set].epoll.Remove(fd);
+  CountSockets(set, -1);
 }
 
-void EpollPoller::Poll(int64_t until) {
-  std::array<kernel::Epoll::Event, kEventsPerPoll> buffer;
-  const uint64_t ticket = tickets_.fetch_add(1) + 1;
-  const std::span<kernel::Epoll::Event> events =
-      until == 0 ? epoll_.Collect(buffer)
-                 : epoll_.Wait(buffer, NanosUntil(until));
-  for (const kernel::Epoll::Event& event : events) {
+void EpollPoller::Poll(int set, int64_t until, bool batch) {
+  std::array<kernel::Epoll::Event, kEventsPerPoll> room;
+  const std::span buffer(room.data(), batch ? room.size() : 1);
+  const Ticket ticket = {set, sets_[set].polls.fetch_add(1) + 1};
+  kernel::Epoll& epoll = sets_[set].epoll;
+  for (const kernel::Epoll::Event& event :
+       until == 0 ? epoll.Collect(buffer)
+                  : epoll.Wait(buffer, NanosUntil(until))) {
     sink_(event.data.u64, event.events, ticket);
   }
 }
 
-void EpollPoller::Interrupt() {
-  if (!InForkedChild()) epoll_.Interrupt();
+void EpollPoller::Interrupt(int set) {
+  if (!InForkedChild()) sets_[set].epoll.Interrupt();
 }
 
 }  // namespace baton::internal

@@ -1,54 +1,72 @@
 #ifndef BATON_RUNTIME_IO_EPOLL_POLLER_H_
 #define BATON_RUNTIME_IO_EPOLL_POLLER_H_
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
 
 #include "kernel_shim/epoll.h"
-#include "runtime/sched/poller.h"
+#include "runtime/core/poller.h"
+#include "runtime/core/runtime.h"
 
 namespace baton::internal {
 
-// The process's one epoll set, as the scheduler's Poller. It is opened and
-// installed with the first descriptor, so a program without sockets pays
-// nothing.
+// Names one poll of one set. A set's polls are numbered in order.
+struct Ticket {
+  int set = 0;
+  uint64_t number = 0;
+};
+
+// An epoll set for each slot, as the scheduler's Poller. A set is opened with
+// its first descriptor, so a program without sockets pays nothing.
 class EpollPoller final : public Poller {
  public:
-  // Receives a descriptor's token and events, and the number of the poll that
-  // collected them. It is scheduler code.
-  using Sink = void (*)(uint64_t token, uint32_t events, uint64_t ticket);
+  // Receives a descriptor's token and events. It is scheduler code.
+  using Sink = void (*)(uint64_t token, uint32_t events, Ticket ticket);
 
-  explicit constexpr EpollPoller(Sink sink) : sink_(sink) {}
+  constexpr EpollPoller(Sink sink, void (*spread)(int sets))
+      : sink_(sink), spread_(spread) {}
 
-  // Returns 0 or an errno.
-  int Add(int fd, uint64_t token);
+  // These two return 0 or an errno.
+
+  // Gives the set for `fd` among `sets`, and opens it. If the process is out of
+  // descriptors, that is the first set.
+  int ChooseSet(int fd, int sets, int& set);
+  int Add(int set, int fd, uint64_t token);
+
   // Call it before closing `fd`: a copy in another process would keep it in the
   // set.
-  void Remove(int fd);
+  void Remove(int set, int fd);
 
-  // A poll with a higher ticket than this has not yet asked the kernel.
-  uint64_t last_ticket() const { return tickets_.load(); }
+  // A poll with a higher number than this has not yet asked the kernel.
+  Ticket LastTicket(int set) const { return {set, sets_[set].polls.load()}; }
 
-  // Whether this process was forked from the one that opened the set. It then
-  // shares the set, and must make no other call here.
+  // Whether this process was forked from one that had opened a set. It then
+  // shares the sets, and must make no other call here.
   static bool InForkedChild() {
     return forked_.load(std::memory_order_relaxed);
   }
 
-  void Poll(int64_t until) override;
-  void Interrupt() override;
+  void Poll(int set, int64_t until, bool batch) override;
+  void Interrupt(int set) override;
+  void Spread(int sets) override { spread_(sets); }
 
  private:
-  int EnsureOpen();
+  struct alignas(64) Set {
+    kernel::Epoll epoll;
+    std::atomic<bool> open{false};
+    std::atomic<uint64_t> polls{0};
+  };
+
+  int EnsureOpen(Set& set);
 
   static inline std::atomic<bool> forked_{false};
+  static std::array<Set, kSlotLimit> sets_;
 
   const Sink sink_;
-  kernel::Epoll epoll_;
+  void (*const spread_)(int sets);
   std::mutex opening_;
-  std::atomic<bool> open_{false};
-  std::atomic<uint64_t> tickets_{0};
 };
 
 }  // namespace baton::internal

@@ -36,6 +36,16 @@ class FdTable {
     return (*chunk)[fd % kChunkSize];
   }
 
+  // Visits every record that there is, and so some that were never used.
+  template <class Visit>
+  void ForEach(Visit visit) {
+    for (std::atomic<Chunk*>& entry : chunks_) {
+      if (Chunk* chunk = entry.load(std::memory_order_acquire)) {
+        for (Record& record : *chunk) visit(record);
+      }
+    }
+  }
+
  private:
   static constexpr int kChunkSize = 512;
   using Chunk = std::array<Record, kChunkSize>;

@@ -12,9 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kernel_shim/clock.h"
+#include "runtime/core/worker.h"
 #include "runtime/observe/names.h"
 #include "runtime/observe/stats.h"
-#include "runtime/sched/worker.h"
 
 namespace baton::internal {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <utility>
 
-#include "runtime/sched/runtime.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/core/runtime.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/wait/node.h"
 
 // Derived structs are not standard-layout, but have no virtual base.
@@ -30,7 +30,7 @@ constexpr Layout Layout::Describe() {
                   .all_slots = BATON_WORDS(Runtime, all_slots),
                   .workers = BATON_FIELD(Runtime, workers),
                   .threads = BATON_FIELD(Runtime, threads),
-                  .spinners = BATON_FIELD(Runtime, idle.spinners_),
+                  .spinners = BATON_FIELD(Runtime, spinners),
                   .shared_counters = BATON_FIELD(Runtime, shared_counters)},
       .slot = {.word = BATON_FIELD(Slot, word),
                .counters = BATON_FIELD(Slot, counters)},

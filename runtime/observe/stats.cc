@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/sched/runtime.h"
+#include "runtime/core/runtime.h"
 
 namespace baton {
 namespace internal {

@@ -1,62 +1,53 @@
-// How slots pass between threads. The calls in scheduler.h are built on these.
+// How a run begins and ends, and how a slot passes from thread to thread.
+// Everything here needs preemption held off.
 
 #ifndef BATON_RUNTIME_SCHED_DISPATCH_H_
 #define BATON_RUNTIME_SCHED_DISPATCH_H_
 
-#include "runtime/sched/slot.h"
-#include "runtime/sched/worker.h"
+#include "runtime/core/hold.h"
+#include "runtime/sched/search.h"
 
 namespace baton::internal {
 
-// The first and last calls on a worker's or watchdog's thread.
-void EnterWorker(Worker& self);
-void LeaveWorker(Worker& self);
-
-// A worker's life. Returns when the spawner retires it.
-void CarryFibers(Worker& self);
-
-// Everything below needs preemption held off.
-
-// Takes the caller's slot from kRunning to kScheduling, so that it cannot be
-// retaken. False if the caller has no slot, or has just found that out.
-inline bool TryEnter(Worker& self) {
-  if (self.slot == nullptr) return false;
-  uint64_t word = self.word;
-  if (self.slot->word.compare_exchange_strong(
-          word, MakeWord(EpochOf(word), SlotState::kScheduling),
-          std::memory_order_acquire, std::memory_order_relaxed)) {
-    return true;
-  }
-  self.slot = nullptr;
-  self.attention.store(true, std::memory_order_relaxed);
-  return false;
+// Whether the caller's fiber has its slot. That can change at any moment.
+inline bool HoldsSlot(const Worker& self) {
+  return self.slot->word.load(std::memory_order_relaxed) ==
+         self.run.load(std::memory_order_relaxed);
 }
 
-// Undoes TryEnter; the run goes on. Pairs with Retake.
-inline void Leave(Worker& self) {
-  self.slot->word.store(self.word, std::memory_order_release);
-}
+// The slot that `worker` last held, or another if that one is retired.
+Slot& HomeOf(const Worker& worker);
 
-// After TryEnter: the caller's run is over. Returns true if it was
-// preempted in the midst of its turn among the preempted fibers.
-bool FinishRun(Worker& self, bool preempted);
+// Ends the caller's run. Returns its slot if it still has it, or if it is loose
+// and its home is idle. Unless `preempted`, its fiber is no longer long work.
+Hold EndRun(Worker& self, bool preempted = false);
 
-// Starts a run of the caller's fiber, in a slot that is kScheduling.
-void BeginRun(Worker& self, bool handed);
+// Counts a fiber as open long work on `slot`, unless it is counted already.
+void CountAsLong(Worker& worker, Slot& slot, int64_t now);
+void StopCountingAsLong(Worker& worker, int64_t now);
 
-// Finds the next fiber for the caller's slot. True if that is the caller's own;
-// otherwise the slot has gone to another thread, or to sleep.
-bool PassOn(Worker& self, Job* child, bool may_spin = true);
+// Finds the slot's next fiber. If there is none it releases the slot, and
+// `hold` is left empty.
+Found FindOrRelease(Hold& hold, Worker& self, Job* child, bool may_spin = true);
 
-// Passes `slot`, which the caller has held, to `next`.
-void HandOff(Worker& self, Slot& slot, Worker& next);
+// Gives the slot to `next`, and wakes it unless it is `self`, which may be
+// null.
+void HandOff(Hold hold, Found next, const Worker* self);
 
-// Sleeps until the caller, which is queued or parked, is given a slot, and
-// begins a run.
-void AwaitSlot(Worker& self);
+// For a caller that will not run the slot's next fiber itself.
+void Dispatch(Hold hold);
 
-// Gets a loose fiber a slot, and begins a run.
-void Rejoin(Worker& self);
+// Call after queueing work on `slot`: starts it if it is idle, or else has it
+// covered.
+void Announce(Slot& slot);
+
+// The caller's fiber goes on, in a run that has begun. `handed` says that
+// another thread began it.
+void Arrive(Worker& self, bool handed);
+
+// For a fiber that is queued or parked. Passes on the slot, if `hold` has it,
+// and returns once the fiber runs again.
+void Suspend(Hold hold, Worker& self, Job* child);
 
 }  // namespace baton::internal
 

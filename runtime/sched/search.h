@@ -1,28 +1,48 @@
-// What a slot does when it has nothing near at hand: poll, steal, spin for a
-// bounded time, and sleep. See idle_set.h for why no work is missed.
+// Finds a slot's next fiber wherever it is: in its timers and sockets, its own
+// queues, or another slot's.
 
 #ifndef BATON_RUNTIME_SCHED_SEARCH_H_
 #define BATON_RUNTIME_SCHED_SEARCH_H_
 
-#include "runtime/sched/slot.h"
-#include "runtime/sched/worker.h"
+#include <cstdint>
+
+#include "runtime/core/hold.h"
 
 namespace baton::internal {
 
-// One look for the next fiber: timers, this slot's queues, the poller, and
-// preempted fibers. Null if there is none. `child` is as for Choose.
-Worker* FindNearby(Slot& slot, Worker& self, Job* child);
+// While one lives, what the thread readies goes to this slot's queues and
+// nobody is told. Its maker must see to the slot afterwards.
+class Collector {
+ public:
+  explicit Collector(Slot& slot) : slot_(slot) { current = &slot; }
+  ~Collector() { current = nullptr; }
+  Collector(const Collector&) = delete;
+  Collector& operator=(const Collector&) = delete;
 
-// The same, and then at other slots. A caller with no fiber may block in the
-// poller; `may_spin` false keeps the search short. Null means that the caller
-// should Sleep the slot.
-Worker* FindAnywhere(Slot& slot, Worker& self, Job* child, bool may_spin);
+  void FireTimers(int64_t now) { slot_.timers.FireDue(now); }
+  // Without blocking, if no follower waits and nobody has polled within
+  // `interval`. Returns whether it did.
+  bool PollIfDue(int64_t now, int64_t interval);
+  // Blocks as Poller::Poll does.
+  void Await(int64_t until);
 
-// The holder has found work. Wakes another slot if there is more to do.
-void StayAwake(Slot& slot);
+  static inline BATON_THREAD_LOCAL Slot* current = nullptr;
 
-// The holder gives up the slot, and must not touch it again.
-void Sleep(Slot& slot);
+ private:
+  Slot& slot_;
+};
+
+struct Found {
+  Worker* worker = nullptr;
+  bool on_spare_time = false;  // A preempted fiber, for lack of others.
+};
+
+// For a caller that is no worker or may have locks, so it fires no timer.
+Found FindQueued(Hold& hold);
+
+// For the worker `self`. `child` is as for Choose. With `may_spin` it may wait
+// a moment for work to come.
+Found Search(Hold& hold, Worker& self, Job* child, bool may_spin);
 
 }  // namespace baton::internal
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "runtime/sched/scheduler.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/task/task.h"
 
 namespace baton {

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "runtime/sched/block_pool.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/base/block_pool.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/task/task.h"
 #include "runtime/wait/waiter.h"
 

@@ -8,9 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "runtime/sched/block_pool.h"
-#include "runtime/sched/report.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/base/block_pool.h"
+#include "runtime/base/report.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/wait/waiter.h"
 
 namespace baton::internal {
@@ -145,6 +145,7 @@ std::pair<Task*, void*> AllocateTask(const TaskOps& ops) {
       fits ? InlineStorage(task.get())
            : ::operator new (ops.size, std::align_val_t{ops.alignment});
   task->ops = &ops;
+  task->kind = reinterpret_cast<uintptr_t>(&ops);
   task->run = &RunTask;
   void* storage = task->storage;
   return {task.release(), storage};

@@ -18,7 +18,7 @@
 #include "baton/fiber.h"
 #include "baton/internal/task.h"
 #include "baton/internal/wait.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {

@@ -12,7 +12,7 @@
 #include "baton/internal/list.h"
 #include "baton/internal/lock.h"
 #include "baton/internal/wait.h"
-#include "runtime/sched/runnable.h"
+#include "runtime/base/runnable.h"
 
 namespace baton::internal {
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/fixed_array.h"
 #include "kernel_shim/clock.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/wait/node.h"
 #include "runtime/wait/waiter.h"
 

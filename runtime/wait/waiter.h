@@ -10,7 +10,7 @@
 
 #include "baton/internal/wait.h"
 #include "kernel_shim/permit.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/entry/scheduler.h"
 
 namespace baton::internal {
 

@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/core/worker.h"
 #include "runtime/observe/layout.h"
-#include "runtime/sched/worker.h"
 
 namespace baton::fuzz {
 namespace {

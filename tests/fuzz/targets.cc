@@ -10,9 +10,9 @@
 
 #include "kernel_shim/affinity.h"
 #include "kernel_shim/text.h"
+#include "runtime/base/config.h"
+#include "runtime/base/parse.h"
 #include "runtime/io/address.h"
-#include "runtime/sched/config.h"
-#include "runtime/sched/parse.h"
 #include "tests/fuzz/fake_process.h"
 #include "tools/inspect/target.h"
 

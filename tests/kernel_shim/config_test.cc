@@ -1,6 +1,6 @@
 // Options, and the limits and kernel text that they are resolved against.
 
-#include "runtime/sched/config.h"
+#include "runtime/base/config.h"
 
 #include <sys/resource.h>
 
@@ -13,7 +13,7 @@
 #include "gtest/gtest.h"
 #include "kernel_shim/limits.h"
 #include "kernel_shim/text.h"
-#include "runtime/sched/parse.h"
+#include "runtime/base/parse.h"
 
 namespace baton::internal {
 namespace {

@@ -1,6 +1,7 @@
 // Threads and their stacks, what /proc says of them, and signals.
 
 #include "kernel_shim/thread.h"
+#include "kernel_shim/standing.h"
 
 #include <grp.h>
 #include <sys/mman.h>
@@ -125,8 +126,10 @@ TEST(Thread, ChangesItsStandingWithoutPrivilege) {
       EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
     });
     RunTested([] {
-      EXPECT_TRUE(BecomeIdleClass());
-      EXPECT_EQ(sched_getscheduler(0), SCHED_IDLE);
+      const sched_param none = {};
+      ASSERT_EQ(sched_setscheduler(0, SCHED_BATCH, &none), 0);
+      EXPECT_FALSE(BecomePrompt());
+      EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
     });
     EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
   });

@@ -6,7 +6,7 @@
 // The code under test.
 #include <utility>
 
-#include "runtime/sched/idle_set.h"
+#include "runtime/core/idle_set.h"
 
 namespace baton::model {
 namespace {

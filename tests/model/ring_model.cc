@@ -4,7 +4,7 @@
 
 #include "tests/model/substitute.h"
 // The code under test.
-#include "runtime/sched/ring.h"
+#include "runtime/core/ring.h"
 
 namespace baton::model {
 namespace {

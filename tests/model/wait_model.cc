@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "baton/channel.h"
-#include "runtime/sched/scheduler.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/wait/node.h"
 
 namespace baton::model {

@@ -8,8 +8,14 @@ _COPTS = [
     "-Wnon-virtual-dtor",
 ]
 
-def baton_library(name, copts = [], **kwargs):
-    """A cc_library whose symbols are hidden unless marked BATON_API."""
+def baton_library(name, copts = [], probes = False, **kwargs):
+    """A cc_library whose symbols are hidden unless marked BATON_API.
+
+    gold fails when it discards a section that holds a USDT probe, so with
+    `probes` each file is one section.
+    """
+    if probes:
+        copts = copts + ["-fno-function-sections"]
     native.cc_library(
         name = name,
         copts = _COPTS + [

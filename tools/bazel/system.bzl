@@ -23,7 +23,7 @@ ABSL_MODULES = ["absl_" + name for name in [
     "time",
 ]]
 
-URCU_MODULES = ["liburcu-memb", "liburcu-cds"]
+URCU_MODULES = ["liburcu-bp", "liburcu-cds"]
 
 _LIBRARIES = {
     "absl": _library("libabsl-dev", ABSL_MODULES),

@@ -6,7 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/sched/parse.h"
+#include "runtime/base/parse.h"
 #include "tools/cli/terminal.h"
 
 namespace baton::cli {

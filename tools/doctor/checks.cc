@@ -3,6 +3,7 @@
 #include <linux/bpf.h>
 #include <linux/capability.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <cstring>
@@ -18,9 +19,10 @@
 #include "kernel_shim/proc.h"
 #include "kernel_shim/rseq.h"
 #include "kernel_shim/signals.h"
+#include "kernel_shim/standing.h"
 #include "kernel_shim/syscall.h"
 #include "kernel_shim/thread.h"
-#include "runtime/sched/config.h"
+#include "runtime/base/config.h"
 
 namespace baton::doctor {
 namespace {
@@ -156,7 +158,7 @@ Finding CheckMembarrier() {
       kernel::RseqFence(), "run queues follow their slots between CPUs",
       {.name = "membarrier",
        .detail = "the rseq fence is missing or refused",
-       .fallback = "the global queue, for a slot that has changed CPU",
+       .fallback = "the slot's inbox, for a slot that has changed CPU",
        .cost = "slower spawns after the cpuset changes",
        .fix = "use Linux 5.10 or later, and " + Allow("membarrier")});
 }
@@ -169,7 +171,7 @@ Finding CheckEpoll() {
       {.name = "epoll_pwait2",
        .detail = Refusal("epoll_pwait2", result),
        .fallback = "ppoll, then epoll_wait",
-       .cost = "one more system call when a socket wakes an idle slot",
+       .cost = "one more system call for a socket's event, at the thread limit",
        .fix = "use Linux 5.11 or later, and " + Allow("epoll_pwait2")});
 }
 
@@ -180,8 +182,9 @@ Finding CheckProc() {
       {.name = "proc",
        .detail = "/proc/self/task cannot be read",
        .fallback = "thread CPU clocks",
-       .cost = "more EINTR from preemption; quotas, thread limits and busy "
-               "neighbours go unseen",
+       .cost =
+           "a blocking call is noticed later; quotas, thread limits and busy "
+           "neighbours go unseen",
        .fix = "mount /proc, for the process's own pid namespace"});
 }
 
@@ -204,24 +207,47 @@ Finding CheckGuards() {
                  .fix = "use Linux 6.13 or later, and " + Allow("madvise")});
 }
 
-Finding CheckIdleClass() {
-  return Unless(TryOnThread(kernel::BecomeIdleClass),
-                "a blocking call is noticed at once",
-                {.name = "sched_idle",
-                 .detail = "a thread cannot enter SCHED_IDLE",
-                 .fallback = "the watchdog alone",
-                 .cost = "an unannounced blocking call holds its slot for a "
-                         "time slice or more",
-                 .fix = Allow("sched_setscheduler")});
+// The kernel's scheduling policy, which fibers inherit.
+Finding CheckPolicy() {
+  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+  Finding absence = {.name = "policy",
+                     .detail =
+                         "SCHED_IDLE or SCHED_BATCH: a thread that wakes "
+                         "does not preempt one that computes",
+                     .fallback = "the kernel's choice at a watchdog's look",
+                     .cost =
+                         "work beside a long runner starts late, by up to "
+                         "milliseconds",
+                     .fix = "run under SCHED_OTHER: chrt --other 0"};
+  if (!kernel::IsRealTime()) {
+    return Unless(policy != SCHED_BATCH && policy != SCHED_IDLE,
+                  "time-shared, so short work preempts a long runner", absence);
+  }
+  absence.detail = "real-time: the kernel shares no CPU between fibers";
+  if (TryOnThread(kernel::BecomePrompt)) {
+    absence.fallback = "signals, by default at the kernel's tick";
+    absence.fix = "set BATON_PREEMPTION=signal, or " + absence.fix;
+  } else {
+    absence.detail += ", and the watchdog may not have a higher priority";
+    absence.fallback = "none under SCHED_FIFO; SCHED_RR's own time slice";
+    absence.cost = "a long runner keeps its CPU";
+    absence.fix = "raise RLIMIT_RTPRIO above the priority, or " + absence.fix;
+  }
+  return Unless(false, "", std::move(absence));
 }
 
 Finding CheckShortSlices() {
+  const bool works = kernel::IsRealTime() || TryOnThread([] {
+                       const int64_t slice = kernel::KernelSlice() + 100'000;
+                       kernel::SetKernelSlice(0, slice);
+                       return kernel::KernelSlice() == slice;
+                     });
   return Unless(
-      TryOnThread(kernel::BecomePrompt), "the watchdog gets its CPU promptly",
+      works, "short work gets its CPU promptly",
       {.name = "short_slices",
-       .detail = "a thread cannot shorten its kernel time slice",
+       .detail = "a thread cannot choose its kernel time slice",
        .fallback = "the kernel's default slice",
-       .cost = "preemption can come milliseconds late",
+       .cost = "work beside a long runner can start milliseconds late",
        .fix = "use Linux 6.12 or later, and " + Allow("sched_setattr")});
 }
 
@@ -229,7 +255,7 @@ std::atomic<bool> was_signalled;
 
 Finding CheckSignals(const Config& config) {
   const bool tick = config.preemption == Preemption::kTick;
-  if (config.preemption == Preemption::kCooperative) {
+  if (!tick && config.preemption != Preemption::kSignal) {
     return Fine("signals", "none are needed");
   }
   kernel::InstallPreemptHandler([] { was_signalled = true; });
@@ -304,8 +330,9 @@ std::vector<Finding> Examine(const std::string& root) {
                      CheckThreads(*config, root)});
     // The checks that follow need a thread.
     if (findings.back().verdict != Verdict::kError) {
-      findings.insert(findings.end(), {CheckSignals(*config), CheckIdleClass(),
-                                       CheckShortSlices()});
+      findings.insert(findings.end(),
+                      {CheckSignals(*config), Fine("sched_idle", "not needed"),
+                       CheckPolicy(), CheckShortSlices()});
     }
   }
   findings.insert(findings.end(),

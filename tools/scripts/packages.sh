@@ -8,7 +8,7 @@ library    bazel-bootstrap     find_bazel
 library    g++                 has_program g++
 library    pkgconf             has_program pkg-config
 library    libabsl-dev         has_module absl_any_invocable
-library    liburcu-dev         has_module liburcu-memb
+library    liburcu-dev         has_module liburcu-bp
 library    systemtap-sdt-dev   has_header sys/sdt.h
 command    bpftool             has_program bpftool
 command    clang               has_program clang

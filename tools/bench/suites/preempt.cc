@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/sched/config.h"
+#include "runtime/base/config.h"
 #include "tools/bench/peers/go.h"
 #include "tools/bench/peers/threads.h"
 #include "tools/bench/suites/fibers.h"

@@ -10,8 +10,7 @@
 #include <vector>
 
 #include "bpf/tracer.h"
-#include "runtime/sched/counters.h"
-#include "runtime/sched/enqueue.h"
+#include "runtime/base/counters.h"
 #include "tools/bench/harness/measure.h"
 #include "tools/bench/suites/fibers.h"
 #include "tools/bench/suites/rows.h"
@@ -109,7 +108,7 @@ Sample ProbesAlone() {
 // And is counted so.
 Sample CountersAlone() {
   using internal::Counter;
-  static internal::Counters counters(false);
+  static internal::Counters counters;
   return RepeatAlone([](int64_t fiber) {
     for (const Counter counter : {Counter::kSpawned, Counter::kRseqPushes,
                                   Counter::kStarted, Counter::kFinished}) {

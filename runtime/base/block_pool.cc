@@ -1,0 +1,139 @@
+#include "runtime/base/block_pool.h"
+
+#include <pthread.h>
+
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "absl/base/config.h"
+#include "baton/internal/lock.h"
+#include "baton/internal/preemption.h"
+#include "runtime/base/runnable.h"
+
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+#endif
+
+namespace baton::internal {
+namespace {
+
+constexpr int kBlocksPerBatch = 32;
+
+struct FreeBlock {
+  FreeBlock* next;
+  FreeBlock* next_batch;  // In the first block of a batch in the depot.
+};
+
+// Blocks are freed into `filling` and allocated from it, or else from `spare`.
+struct BlockCache {
+  FreeBlock* filling;
+  FreeBlock* spare;
+  int filled;
+  bool adopted;
+};
+BATON_THREAD_LOCAL BlockCache block_cache;
+
+struct alignas(64) Depot {
+  Lock lock;
+  std::atomic<FreeBlock*> batches{nullptr};
+  bool drawn_on = false;
+};
+constinit Depot depot;
+
+void Deposit(FreeBlock* batch) {
+  if (batch == nullptr) return;
+  const std::lock_guard guard(depot.lock);
+  batch->next_batch = depot.batches.load(std::memory_order_relaxed);
+  depot.batches.store(batch, std::memory_order_relaxed);
+}
+
+FreeBlock* Withdraw() {
+  if (depot.batches.load(std::memory_order_relaxed) == nullptr) return nullptr;
+  const std::lock_guard guard(depot.lock);
+  FreeBlock* batch = depot.batches.load(std::memory_order_relaxed);
+  if (batch != nullptr) {
+    depot.batches.store(batch->next_batch, std::memory_order_relaxed);
+  }
+  depot.drawn_on = true;
+  return batch;
+}
+
+void FreeBatch(FreeBlock* block) {
+  while (block != nullptr) {
+    ASAN_UNPOISON_MEMORY_REGION(block, kBlockSize);
+    ::operator delete(std::exchange(block, block->next));
+  }
+}
+
+}  // namespace
+
+void AdoptBlockCache() {
+  static const pthread_key_t key = [] {
+    pthread_key_t created{};
+    const int error = pthread_key_create(&created, [](void*) {
+      const BlockCache cache = std::exchange(block_cache, {});
+      FreeBatch(cache.filling);
+      FreeBatch(cache.spare);
+    });
+    if (error != 0) Fatal("no thread-specific key is left (PTHREAD_KEYS_MAX)");
+    return created;
+  }();
+  pthread_setspecific(key, &block_cache);
+  block_cache.adopted = true;
+}
+
+void* AllocateBlock() {
+  BlockCache& cache = block_cache;
+  if (!cache.adopted) AdoptBlockCache();
+  AddHolds(1);
+  FreeBlock* block = cache.filling;
+  if (block != nullptr) {
+    cache.filling = block->next;
+    --cache.filled;
+  } else {
+    block = cache.spare != nullptr ? cache.spare : Withdraw();
+    if (block != nullptr) cache.spare = block->next;
+    PrefetchBlock(cache.spare);
+  }
+  AddHolds(-1);
+  if (block == nullptr) return ::operator new(kBlockSize);
+  ASAN_UNPOISON_MEMORY_REGION(block, kBlockSize);
+  return block;
+}
+
+void Job::Unref() {
+  // Nobody adds a reference without having one, or the lock of a parent that
+  // stands for one.
+  if (refs.load(std::memory_order_acquire) != 1 &&
+      refs.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+    return;
+  }
+  BlockCache& cache = block_cache;
+  if (!cache.adopted) AdoptBlockCache();
+  AddHolds(1);
+  if (cache.filled == kBlocksPerBatch) {
+    Deposit(std::exchange(cache.spare, std::exchange(cache.filling, nullptr)));
+    cache.filled = 0;
+  }
+  cache.filling = ::new (static_cast<void*>(this)) FreeBlock{cache.filling, {}};
+  ++cache.filled;
+  ASAN_POISON_MEMORY_REGION(cache.filling + 1, kBlockSize - sizeof(FreeBlock));
+  AddHolds(-1);
+}
+
+bool TrimBlocks() {
+  FreeBlock* batch = nullptr;
+  {
+    const std::lock_guard guard(depot.lock);
+    if (std::exchange(depot.drawn_on, false)) return false;
+    batch = depot.batches.exchange(nullptr, std::memory_order_relaxed);
+  }
+  while (batch != nullptr) FreeBatch(std::exchange(batch, batch->next_batch));
+  return true;
+}
+
+}  // namespace baton::internal

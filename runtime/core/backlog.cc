@@ -1,0 +1,71 @@
+#include "runtime/core/backlog.h"
+
+namespace baton::internal {
+
+void Backlog::Reset(int64_t slice) {
+  BATON_CHECK(empty());
+  const Guard guard(lock_);
+  admission_ = Admission(slice);
+}
+
+int Backlog::Opened(Kind kind, int64_t now) {
+  const Guard guard(lock_);
+  in_use_.store(true, std::memory_order_relaxed);
+  return admission_.Opened(kind, now);
+}
+
+void Backlog::Closed(int lane, int64_t now) {
+  const Guard guard(lock_);
+  admission_.Closed(lane, now);
+}
+
+void Backlog::Branched(Kind kind, int64_t now) {
+  const Guard guard(lock_);
+  in_use_.store(true, std::memory_order_relaxed);
+  admission_.Branched(kind, now);
+}
+
+bool Backlog::WithholdLocked(Job* entry, int joins, int64_t now) {
+  const Guard guard(lock_);
+  const int lane = admission_.Withhold(entry->kind, joins, now);
+  if (lane == Admission::kNoLane) {
+    in_use_.store(!admission_.Unused(joins), std::memory_order_relaxed);
+    return false;
+  }
+  lanes_[lane].Push(entry);
+  size_.fetch_add(1, std::memory_order_relaxed);
+  return true;
+}
+
+Job* Backlog::Release(int joins, int64_t now) {
+  const Guard guard(lock_);
+  const int lane = admission_.Release(joins, now);
+  return lane != Admission::kNoLane ? Pop(lane) : nullptr;
+}
+
+Job* Backlog::StealFor(Backlog& thief, int64_t now) {
+  for (int lane = 0; lane < Admission::kLanes && !empty(); ++lane) {
+    Kind kind = 0;
+    {
+      const Guard guard(lock_);
+      if (lanes_[lane].empty()) continue;
+      kind = static_cast<Job*>(lanes_[lane].front())->kind;
+    }
+    {
+      const Guard guard(thief.lock_);
+      if (!thief.admission_.Admits(kind, 0, now)) continue;
+    }
+    const Guard guard(lock_);
+    if (lanes_[lane].empty()) continue;
+    admission_.Stolen(lane);
+    return Pop(lane);
+  }
+  return nullptr;
+}
+
+Job* Backlog::Pop(int lane) {
+  size_.fetch_sub(1, std::memory_order_relaxed);
+  return static_cast<Job*>(lanes_[lane].Pop());
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,100 @@
+#include "runtime/core/hold.h"
+
+#include <algorithm>
+
+#include "runtime/base/probes.h"
+#include "runtime/core/runtime.h"
+#include "runtime/core/wake.h"
+#include "runtime/policy/params.h"
+
+namespace baton::internal {
+namespace {
+
+bool ToScheduling(Slot& slot, uint64_t word, uint64_t epochs) {
+  return slot.word.compare_exchange_strong(
+      word, MakeWord(EpochOf(word) + epochs, SlotState::kScheduling));
+}
+
+// Jobs that were withheld are offered when the slot can do no more about them.
+void OfferBacklog(Slot& slot, int64_t now) {
+  if (slot.backlog.empty()) return;
+  runtime.surplus.Add(slot.index);
+  const int64_t due = slot.NextRelease(now);
+  due <= now ? AlertWatchdog(slot) : WakeWatchdogBy(slot, due);
+}
+
+}  // namespace
+
+Hold Hold::Claim(Slot& slot) {
+  const uint64_t word = slot.word.load();
+  return StateOf(word) == SlotState::kIdle && ToScheduling(slot, word, 0)
+             ? Hold(slot)
+             : Hold();
+}
+
+Hold Hold::Enter(Slot& slot, uint64_t run) {
+  BATON_CHECK(StateOf(run) == SlotState::kRunning);
+  return ToScheduling(slot, run, 0) ? Hold(slot) : Hold();
+}
+
+Hold Hold::Retake(Slot& slot, uint64_t run, bool seen_computing) {
+  BATON_CHECK(StateOf(run) == SlotState::kRunning);
+  Chaos();
+  const Guard guard(slot.loose.lock);
+  if (!ToScheduling(slot, run, 1)) return {};
+  Worker& holder = *slot.holder.load(std::memory_order_relaxed);
+  slot.loose.Add(holder);
+  holder.state.store(FiberState::kRetaken, std::memory_order_relaxed);
+  // In the modes that stop fibers, it queues for a slot at its next baton call.
+  if (runtime.config->stops_fibers()) holder.attention.store(true);
+  slot.counters.Add(Counter::kRetakes);
+  BATON_PROBE(retake, holder.id(), slot.index, holder.thread_id(),
+              seen_computing ? 0 : 1);
+  return Hold(slot);
+}
+
+void Hold::Begin(Worker& worker, bool on_spare_time) && {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  Slot& slot = *std::exchange(slot_, nullptr);
+  const uint64_t word = slot.word.load(kRelaxed);
+  BATON_CHECK(StateOf(word) == SlotState::kScheduling);
+  BATON_CHECK(worker.job != nullptr && worker.run.load() == 0);
+  const uint64_t run = MakeWord(EpochOf(word) + 1, SlotState::kRunning);
+  worker.slot = &slot;
+  worker.run.store(run, kRelaxed);
+  worker.run_start = now_;
+  worker.attention.store(false, kRelaxed);
+  worker.Show(FiberState::kRunning, now_);
+  slot.holder.store(&worker, std::memory_order_release);
+  slot.run_start.store(now_, kRelaxed);
+  slot.on_spare_time.store(on_spare_time, kRelaxed);
+  slot.word.store(run, std::memory_order_release);
+  Fence();
+  Chaos();
+  Cover(slot);
+  OfferBacklog(slot, now_);
+  if (runtime.config->watchdog) WakeWatchdogBy(slot, now_ + 2 * kLazyPeriod);
+  if (!was_woken_) return;
+  if (Slot* victim = FindVictim(slot)) Offer(*victim);
+}
+
+Hold Hold::Release() && {
+  Slot& slot = *std::exchange(slot_, nullptr);
+  const uint64_t word = slot.word.load(std::memory_order_relaxed);
+  BATON_CHECK(StateOf(word) == SlotState::kScheduling);
+  slot.word.store(MakeWord(EpochOf(word), SlotState::kIdle),
+                  std::memory_order_release);
+  Fence();
+  runtime.available.Add(slot.index);
+  Chaos();
+  OfferBacklog(slot, now_);
+  if (!NewWorkWaits(slot, now_) && slot.queues.preempted.empty() &&
+      FindVictim(slot) == nullptr) {
+    return {};
+  }
+  Hold hold = Claim(slot);
+  hold.was_woken_ = true;
+  return hold;
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,57 @@
+// The fibers that have lost one slot and run on without it. The watchdog goes
+// round them to learn which compute, and a fiber leaves when its run ends.
+
+#ifndef BATON_RUNTIME_CORE_LOOSE_SET_H_
+#define BATON_RUNTIME_CORE_LOOSE_SET_H_
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "baton/internal/list.h"
+#include "runtime/base/check.h"
+#include "runtime/core/worker.h"
+
+namespace baton::internal {
+
+class LooseSet {
+ public:
+  // What a fiber was last seen to do.
+  enum Seen : uint8_t { kUnseen, kAsleep, kComputing };
+
+  int count(Seen seen) const {
+    return counts_[seen].load(std::memory_order_relaxed);
+  }
+
+  // Each list is in the order of arrival.
+  Worker* oldest(Seen seen) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
+    return lists_[seen].front();
+  }
+  void Add(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
+    lists_[SeenOf(worker)].PushBack(&worker);
+    counts_[SeenOf(worker)].fetch_add(1, std::memory_order_relaxed);
+  }
+  void Remove(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
+    BATON_CHECK(worker.links.linked());
+    lists_[SeenOf(worker)].Remove(&worker);
+    counts_[SeenOf(worker)].fetch_sub(1, std::memory_order_relaxed);
+  }
+
+  // Also held around the CAS that retakes the slot, so a fiber that finds its
+  // slot gone and takes this lock finds itself here.
+  RankedLock<Rank::kLooseSet> lock;
+
+ private:
+  static Seen SeenOf(const Worker& worker) {
+    if (!worker.long_run.pulse.known()) return kUnseen;
+    return worker.long_run.computing_since != 0 ? kComputing : kAsleep;
+  }
+
+  std::array<List<Worker>, 3> lists_ ABSL_GUARDED_BY(lock);
+  std::array<std::atomic<int>, 3> counts_{};
+};
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_CORE_LOOSE_SET_H_

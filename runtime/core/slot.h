@@ -1,0 +1,103 @@
+// A slot is the right to start fibers on one CPU. It has at most one holder.
+//
+//                  Claim                    Begin (epoch + 1)
+//         kIdle ----------> kScheduling ----------------------> kRunning
+//               <----------             <----------------------
+//                 Release                Enter, by the holder; or
+//                                        Retake, by another (epoch + 1)
+//
+// Each arrow is a call in hold.h, and a CAS on `word` settles the two that lead
+// into kScheduling. The epoch keeps a thread that lost the slot from mistaking
+// a later run for its own.
+
+#ifndef BATON_RUNTIME_CORE_SLOT_H_
+#define BATON_RUNTIME_CORE_SLOT_H_
+
+#include <atomic>
+#include <cstdint>
+
+#include "kernel_shim/permit.h"
+#include "runtime/base/counters.h"
+#include "runtime/core/backlog.h"
+#include "runtime/core/loose_set.h"
+#include "runtime/core/run_queues.h"
+#include "runtime/core/timer_heap.h"
+#include "runtime/core/worker.h"
+#include "runtime/policy/order.h"
+#include "runtime/policy/spin_budget.h"
+
+namespace baton::internal {
+
+enum class SlotState : uint64_t { kIdle, kScheduling, kRunning };
+
+constexpr SlotState StateOf(uint64_t word) { return SlotState{word & 3}; }
+constexpr uint64_t EpochOf(uint64_t word) { return word >> 2; }
+constexpr uint64_t MakeWord(uint64_t epoch, SlotState state) {
+  return epoch << 2 | static_cast<uint64_t>(state);
+}
+
+// What only a Hold can reach. It passes on with the slot.
+struct HolderState {
+  Order order;
+  SpinBudget spin_budget;
+  Kind last_kind = 0;  // Of the last job taken from a queue.
+  int64_t refilled_at = 0;
+};
+
+class Slot {
+ public:
+  // Epochs start far apart, so a run's word is unique among all slots.
+  explicit Slot(int slot_index)
+      : index(slot_index),
+        word(MakeWord(static_cast<uint64_t>(slot_index) << 52,
+                      SlotState::kIdle)) {}
+
+  SlotState state() const { return StateOf(word.load()); }
+  bool wary() const { return wary_until.load(std::memory_order_relaxed) != 0; }
+  // It has sockets, and no thread waits for them.
+  bool unpolled() const { return sockets.load() > 0 && followers.load() == 0; }
+  int64_t NextRelease(int64_t now) {
+    return backlog.NextRelease(queues.joins.size(), now);
+  }
+
+  // Written by the spawner.
+  const int index;
+  std::atomic<uint32_t> placement{0};  // See placement.h.
+  // There are fewer slots now. It finishes what it has, and is given no more.
+  std::atomic<bool> retired{false};
+
+  // The current run, written before kRunning is published.
+  alignas(64) std::atomic<uint64_t> word;
+  std::atomic<Worker*> holder{nullptr};
+  std::atomic<int64_t> run_start{0};
+  std::atomic<bool> on_spare_time{false};  // It has no slice to use up.
+
+  // Who will notice if the holder overruns or blocks; see wake.h.
+  std::atomic<bool> ticking{false};
+  std::atomic<bool> summoned{false};
+  std::atomic<bool> sentinel_failed{false};  // Since the watchdog's last look.
+  std::atomic<bool> watchdog_polls{false};
+  std::atomic<int> followers{0};
+  std::atomic<int> sockets{0};           // In its poller.
+  std::atomic<int64_t> watchdog_due{0};  // Zero while it is awake.
+  std::atomic<int64_t> wary_until{0};    // Zero while the slot is calm.
+  kernel::Permit watchdog_permit;
+  std::atomic<int64_t> polled_at{0};
+  std::atomic<uint64_t> last_long_run{0};
+  std::atomic<int64_t> last_long_run_at{0};
+
+  Counters counters;
+  WorkerList cache;  // Threads without a fiber, the most recent at the back.
+  LooseSet loose;
+  TimerHeap timers;
+  Backlog backlog;
+  alignas(64) RunQueues queues;
+
+ private:
+  friend class Hold;
+  alignas(64) HolderState holder_state_;
+};
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_CORE_SLOT_H_

@@ -1,0 +1,105 @@
+#include "runtime/core/wake.h"
+
+#include "runtime/core/placement.h"
+#include "runtime/core/poller.h"
+#include "runtime/core/runtime.h"
+#include "runtime/core/slot_table.h"
+#include "runtime/core/thread_pool.h"
+#include "runtime/policy/takeover.h"
+
+namespace baton::internal {
+
+bool NewWorkWaits(Slot& slot, int64_t now) {
+  return slot.queues.HasNew() || slot.NextRelease(now) <= now ||
+         thread_pool.CanStartDeferred(slot);
+}
+
+void WakeWatchdog(Slot& slot) {
+  slot.watchdog_permit.Resume();
+  Fence();  // Pairs with the watchdog's, before it blocks in the poller.
+  if (slot.watchdog_polls.load()) poller.load()->Interrupt(slot.index);
+}
+
+bool Summon(Slot& slot) {
+  if (slot.summoned.load() || slot.summoned.exchange(true)) return true;
+  Worker* worker = thread_pool.Take(slot);
+  if (worker == nullptr) {
+    slot.summoned.store(false);
+    return false;
+  }
+  worker->slot = &slot;
+  worker->errand = Worker::Errand::kCoverSlot;
+  Place(*worker, slot);
+  Chaos();
+  worker->permit.Resume();
+  return true;
+}
+
+void Cover(Slot& slot) {
+  const bool spare =
+      slot.queues.HasStealable() || thread_pool.CanStartDeferred(slot);
+  const bool unpolled = slot.unpolled();
+  const bool wary = slot.wary();
+  if (spare) Offer(slot);
+  if (wary && (spare || unpolled) &&
+      !slot.sentinel_failed.load(std::memory_order_relaxed)) {
+    Summon(slot);
+  }
+  if (spare || unpolled || !slot.queues.next.empty() ||
+      (wary && slot.sockets.load() > 0)) {
+    AlertWatchdog(slot);
+  }
+}
+
+void CoverSockets(Slot& slot) {
+  if (slot.unpolled() && !runtime.stopping() && !Summon(slot)) {
+    AlertWatchdog(slot);
+  }
+}
+
+void Offer(Slot& slot, bool insist) {
+  runtime.surplus.Add(slot.index);
+  if (!insist && runtime.spinners.load() != 0) return;
+  Slot* idle = FindIdle(slot, insist);
+  if (idle == nullptr || idle->summoned.load()) return;
+  idle->counters.Add(Counter::kSlotWakes);
+  // With no thread to spare, its watchdog can still steal a fiber that has one.
+  if (!Summon(*idle)) AlertWatchdog(*idle);
+}
+
+Slot* FindIdle(const Slot& slot, bool skip_summoned) {
+  return FindNear(slot, runtime.available, &Seat::wake, [&](Slot& other) {
+    const auto idle = [&] { return other.state() == SlotState::kIdle; };
+    if (idle() || runtime.available.RemoveUnless(other.index, idle)) {
+      return !skip_summoned || !other.summoned.load();
+    }
+    AlertWatchdog(other);
+    return false;
+  });
+}
+
+Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take) {
+  return FindNear(thief, runtime.surplus, &Seat::steal_from, [&](Slot& other) {
+    const auto spare = [&] {
+      return other.queues.HasStealable() || !other.backlog.empty();
+    };
+    return (spare() || runtime.surplus.RemoveUnless(other.index, spare)) &&
+           take(other);
+  });
+}
+
+Slot* FindVictim(const Slot& thief) {
+  return FindVictim(thief,
+                    [](Slot& other) { return other.queues.HasStealable(); });
+}
+
+void NoteLongRun(Slot& slot, uint64_t run, int64_t now) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  if (slot.last_long_run.exchange(run, kRelaxed) == run) return;
+  if (const int64_t until =
+          WaryUntil(slot.last_long_run_at.exchange(now, kRelaxed), now)) {
+    slot.wary_until.store(until, kRelaxed);
+  }
+}
+
+}  // namespace baton::internal

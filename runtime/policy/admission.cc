@@ -1,0 +1,108 @@
+#include "runtime/policy/admission.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "runtime/policy/params.h"
+
+namespace baton::internal {
+
+int Admission::Opened(Kind kind, int64_t now) {
+  const int index = Stamp(kind, now);
+  if (index == kNoLane) return kNoLane;
+  Lane& lane = lanes_[index];
+  ++lane.open;
+  lane.gap = lane.gap / 2 + std::exchange(lane.started, 0) / 2;
+  return index;
+}
+
+void Admission::Closed(int lane, int64_t now) {
+  --lanes_[lane].open;
+  lanes_[lane].closed_at = now;
+}
+
+void Admission::Branched(Kind kind, int64_t now) {
+  const int index = Stamp(kind, now);
+  if (index != kNoLane) lanes_[index].branched = true;
+}
+
+int Admission::Withhold(Kind kind, int joins, int64_t now) {
+  const int index = Find(kind);
+  if (index == kNoLane) return kNoLane;
+  Lane& lane = lanes_[index];
+  if (lane.withheld == 0 && now >= OpensAt(lane, joins, now)) {
+    ++lane.started;
+    return kNoLane;
+  }
+  ++lane.withheld;
+  return index;
+}
+
+int Admission::Release(int joins, int64_t now) {
+  for (int i = 0; i < kLanes; ++i) {
+    Lane& lane = lanes_[last_released_ = (last_released_ + 1) % kLanes];
+    if (lane.withheld == 0 || now < OpensAt(lane, joins, now)) continue;
+    --lane.withheld;
+    ++lane.started;
+    return last_released_;
+  }
+  return kNoLane;
+}
+
+bool Admission::Admits(Kind kind, int joins, int64_t now) const {
+  const int index = Find(kind);
+  return index == kNoLane || (lanes_[index].withheld == 0 &&
+                              now >= OpensAt(lanes_[index], joins, now));
+}
+
+int64_t Admission::NextRelease(int joins, int64_t now) const {
+  int64_t next = INT64_MAX;
+  for (const Lane& lane : lanes_) {
+    if (lane.withheld != 0) next = std::min(next, OpensAt(lane, joins, now));
+  }
+  return next;
+}
+
+bool Admission::Unused(int joins) const {
+  return std::none_of(lanes_.begin(), lanes_.end(),
+                      [&](const Lane& lane) { return lane.InUse(joins); });
+}
+
+int Admission::Find(Kind kind) const {
+  for (int i = 0; i < kLanes; ++i) {
+    if (lanes_[i].kind == kind) return i;
+  }
+  return kNoLane;
+}
+
+// A new kind gets the unused lane that has been so the longest.
+int Admission::Stamp(Kind kind, int64_t now) {
+  int index = Find(kind);
+  if (index == kNoLane) {
+    for (int i = 0; i < kLanes; ++i) {
+      if (lanes_[i].InUse(0)) continue;
+      if (index == kNoLane || lanes_[i].opened_at < lanes_[index].opened_at) {
+        index = i;
+      }
+    }
+    if (index == kNoLane) return kNoLane;
+    lanes_[index] = {.kind = kind, .closed_at = now - kStall};
+  }
+  lanes_[index].opened_at = now;
+  return index;
+}
+
+int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
+  const double excess = std::max(lane.open - kFreelyOpen, 0) /
+                        static_cast<double>(std::bit_width(lane.gap + 1));
+  // If none is ending, waiting for that is no use.
+  const int64_t longest = now - lane.closed_at < kStall ? kStall : kStall / 16;
+  const auto pause = static_cast<int64_t>(
+      std::min(static_cast<double>(slice_) * excess * excess * excess * excess,
+               static_cast<double>(longest)));
+  return lane.opened_at +
+         std::max(pause, lane.branched ? BranchPause(joins, slice_) : 0);
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,75 @@
+// Every constant that tunes the scheduler, with what chose it. Times are in
+// nanoseconds. Measurements are from `baton bench` on two virtual CPUs.
+
+#ifndef BATON_RUNTIME_POLICY_PARAMS_H_
+#define BATON_RUNTIME_POLICY_PARAMS_H_
+
+#include <cstdint>
+
+namespace baton::internal {
+
+// Who runs next.
+
+// The default time slice. A look by the watchdog takes 6 us from its CPU, so
+// looking once a slice costs 3%.
+inline constexpr int64_t kDefaultSlice = 200'000;
+// A run shorter than this is over before a fiber could have been moved to an
+// idle slot, which takes 10 us.
+inline constexpr int64_t kBriefRun = 20'000;
+// Preempted fibers get one slice in this many, and keep others of their sort
+// waiting for the square of it. A preemption by signal costs 50 us.
+inline constexpr int kPreemptedShare = 4;
+// About what it costs to sleep and be woken from another CPU.
+inline constexpr int64_t kSpinTime = 40'000;
+
+// How much is open at once.
+
+// Long fibers of one kind that a slot opens without a pause. With one, the CPU
+// would idle between the end of a fiber and the start of the next.
+inline constexpr int kFreelyOpen = 2;
+// Work that has not moved for this long may be what the rest is waiting for.
+inline constexpr int64_t kStall = 1'000'000'000;
+// Idle threads end after this long. Creating one takes 33 us.
+inline constexpr int64_t kLongIdle = 3'000'000'000;
+
+// When to take a slot.
+
+// The time between looks while no run has lately been long: under 1% of a CPU.
+inline constexpr int64_t kCalmPeriod = 800'000;
+// The same while nothing waits for the slot, so that stats and dumps come to
+// show a blocked fiber as blocked.
+inline constexpr int64_t kLazyPeriod = 10'000'000;
+// Two long runs within this time make a slot wary, for as long. One alone is as
+// likely to be an interrupt or the hypervisor.
+inline constexpr int64_t kWaryTime = 50'000'000;
+// Idle workers in a wary slot's poller. The kernel passes over a thread that
+// has just run, and each further one is another chance.
+inline constexpr int kFollowers = 8;
+// Times that a sentinel lets the holder run before it gives up.
+inline constexpr int kSentinelYields = 4;
+// CPU time after which a signal counts as ignored: at once, and at the tick of
+// a kernel with HZ=100.
+inline constexpr int64_t kTimeToAnswer = 500'000;
+inline constexpr int64_t kLongestTick = 12'000'000;
+
+// What the kernel is told.
+
+// EEVDF runs the eligible thread with the earliest deadline, which is its
+// virtual time plus its slice. Threads with short work ask for the shortest
+// slice that Linux 6.12 grants, and long runners for up to the longest. Beside
+// four runners, 2% of wake-ups were over 300 us late at the kernel's default,
+// 0.9% at 5 ms, and 0.2% at 20 ms.
+inline constexpr int64_t kShortKernelSlice = 100'000;
+inline constexpr int64_t kLongKernelSlice = 20'000'000;
+
+// Where slots are.
+
+// How often the CPU mask, the quota and other processes' load are read.
+// /proc/stat counts in steps of 10 ms, so a shorter window would be noise.
+inline constexpr int64_t kReviewPeriod = 250'000'000;
+// CPUs' worth of other processes' work that makes a pin harmful.
+inline constexpr double kCrowded = 0.3;
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_POLICY_PARAMS_H_

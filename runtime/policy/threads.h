@@ -1,0 +1,43 @@
+// How many threads carry fibers.
+
+#ifndef BATON_RUNTIME_POLICY_THREADS_H_
+#define BATON_RUNTIME_POLICY_THREADS_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "runtime/policy/params.h"
+
+namespace baton::internal {
+
+// Idle threads to keep, so that a slot seldom waits for one to be created.
+constexpr int SparesWanted(int slots) { return slots + 2; }
+
+// Jobs wait for a thread at the limit. If none of them has started for kStall,
+// the running fibers may be waiting for them, so the limit rises.
+class StallTimer {
+ public:
+  bool running() const { return since_ != INT64_MAX; }
+  void Stop() { since_ = INT64_MAX; }
+
+  // `started` counts the jobs that have got a thread after waiting for one.
+  bool Stalled(uint64_t started, int64_t now) {
+    if (!running() || started != started_) since_ = now;
+    started_ = started;
+    if (now - since_ < kStall) return false;
+    since_ = now;
+    return true;
+  }
+
+ private:
+  int64_t since_ = INT64_MAX;
+  uint64_t started_ = 0;
+};
+
+constexpr int RaisedLimit(int threads) {
+  return threads + std::clamp(threads, 16, 1000);
+}
+
+}  // namespace baton::internal
+
+#endif  // BATON_RUNTIME_POLICY_THREADS_H_

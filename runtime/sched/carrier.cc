@@ -1,0 +1,211 @@
+#include "runtime/sched/carrier.h"
+
+#include <utility>
+
+#include "kernel_shim/standing.h"
+#include "runtime/base/block_pool.h"
+#include "runtime/base/probes.h"
+#include "runtime/core/placement.h"
+#include "runtime/core/runtime.h"
+#include "runtime/core/thread_pool.h"
+#include "runtime/core/wake.h"
+#include "runtime/policy/takeover.h"
+#include "runtime/sched/dispatch.h"
+#include "runtime/sched/enqueue.h"
+
+namespace baton::internal {
+namespace {
+
+constinit const std::atomic<bool> never_raised{false};
+
+// Whether a worker with no fiber has a reason to take the slot from its holder.
+bool WorthTaking(Slot& slot) {
+  const int64_t now = kernel::Now();
+  const bool overran = now - slot.run_start.load(std::memory_order_relaxed) >=
+                       PeriodOf(runtime.config->slice);
+  return (slot.wary() || overran) &&
+         (NewWorkWaits(slot, now) || thread_pool.DeferredMayStart());
+}
+
+// Takes the slot if its holder is off its CPU. With `yield` the holder gets the
+// chance to run first, so it is probably blocked, or behind a loose fiber.
+Hold Displace(Slot& slot, bool yield) {
+  const uint64_t run = slot.word.load();
+  Worker* holder = slot.holder.load(std::memory_order_acquire);
+  const pid_t tid = holder != nullptr ? holder->thread_id() : 0;
+  const int64_t cpu_time = kernel::ThreadCpuTime(tid);
+  if (yield) kernel::YieldCpu();
+  if (StateOf(run) != SlotState::kRunning || slot.word.load() != run ||
+      kernel::ThreadCpuTime(tid) != cpu_time) {
+    return {};
+  }
+  const Config& config = *runtime.config;
+  if (!MayDisplace(config.stops_fibers(), IsGuarded(*holder), config.slice) &&
+      kernel::IsRunnable(tid).value_or(true)) {
+    return {};
+  }
+  Hold hold = Hold::Retake(slot, run, false);
+  if (hold) slot.counters.Add(Counter::kSentinelRetakes);
+  return hold;
+}
+
+// Gets the slot if it is idle, or wanted and can be taken.
+Hold Contend(Slot& slot, int yields) {
+  for (int tries = 0; tries < std::max(yields, 1); ++tries) {
+    if (Hold hold = Hold::Claim(slot)) return hold;
+    if (!WorthTaking(slot)) return {};
+    if (Hold hold = Displace(slot, yields != 0)) return hold;
+  }
+  if (yields != 0) slot.sentinel_failed.store(true, std::memory_order_relaxed);
+  return {};
+}
+
+Hold AnswerSummons(Slot& slot) {
+  Hold hold = Contend(slot, kSentinelYields);
+  slot.summoned.store(false);
+  // Until now others have relied on us, should the slot become idle.
+  if (!hold) hold = Hold::Claim(slot);
+  hold.MarkWoken();
+  return hold;
+}
+
+// Takes a place among the slot's followers, if one is wanted.
+bool JoinFollowers(Slot& slot) {
+  if (slot.sockets.load() <= 0 || runtime.stopping() ||
+      thread_pool.DeferredMayStart()) {
+    return false;
+  }
+  int count = slot.followers.load();
+  while (count < FollowersWanted(slot.wary())) {
+    if (slot.followers.compare_exchange_weak(count, count + 1)) return true;
+  }
+  return false;
+}
+
+// What a worker does from one sleep in a cache to the next.
+class Shift {
+ public:
+  explicit Shift(Worker& self) : self_(self), slot_(self.slot) {}
+
+  void Run() {
+    Hold hold = self_.job != nullptr ? RunJob(true) : AnswerSummons(*slot_);
+    for (;;) {
+      Found next;
+      if (hold) next = FindOrRelease(hold, self_, std::exchange(sibling_, {}));
+      const bool handed = next.worker != &self_;
+      // It may have been given a job, and queued with it among the joins.
+      if (self_.job != nullptr) {
+        hold ? HandOff(std::move(hold), next, &self_) : CoverSockets(*slot_);
+        if (handed) self_.permit.Wait();
+        hold = RunJob(handed);
+      } else if (ShouldFollow(next)) {
+        if (hold) HandOff(std::move(hold), next, &self_);
+        hold = Follow();
+      } else {
+        // In the cache first, so that the very next job finds this thread.
+        thread_pool.Put(self_, slot_);
+        if (hold) return HandOff(std::move(hold), next, &self_);
+        if (thread_pool.has_deferred() || slot_->unpolled()) Announce(*slot_);
+        return;
+      }
+    }
+  }
+
+ private:
+  Hold RunJob(bool handed) {
+    Job* job = self_.job;
+    self_.stack_used = true;
+    self_.brief = false;
+    BATON_PROBE(start, job->id, self_.slot->index, job->name);
+    Arrive(self_, handed);
+    AddHolds(-1);
+    sibling_ = job->run(job);  // Takes the hold again.
+    from_poller_ = false;
+    Hold hold = EndRun(self_);
+    self_.Show(FiberState::kNone, hold ? hold.now() : kernel::Now());
+    slot_ = hold ? &hold.slot() : &HomeOf(self_);
+    if (hold) return hold;
+    if (sibling_ != nullptr)
+      EnqueueClaimed(*slot_, std::exchange(sibling_, {}));
+    return Contend(*slot_, kSentinelYields);
+  }
+
+  // On a calm slot whose holder is busy, the holder polls, in batches.
+  bool ShouldFollow(const Found& next) {
+    const bool useful = slot_->wary() || !collided_;
+    collided_ = false;
+    return useful &&
+           (next.worker == nullptr || from_poller_ || slot_->wary()) &&
+           JoinFollowers(*slot_);
+  }
+
+  Hold Follow() {
+    Slot& slot = *slot_;
+    Place(self_, slot);
+    Collector(slot).Await(kNever);
+    slot.followers.fetch_sub(1);
+    from_poller_ = true;
+    Fence();
+    Hold hold = Contend(slot, 0);
+    collided_ = !hold;
+    if (!hold) Announce(slot);
+    return hold;
+  }
+
+  Worker& self_;
+  Slot* slot_;
+  Job* sibling_ = nullptr;  // Claimed, to run after the job that has ended.
+  bool from_poller_ = false;
+  bool collided_ = false;  // It came from there, and found the slot held.
+};
+
+void SetThread(Worker& self, pid_t tid, const std::atomic<int>* holds) {
+  const Guard guard(self.thread_lock);
+  self.tid.store(tid, std::memory_order_relaxed);
+  self.holds = holds;
+}
+
+}  // namespace
+
+BATON_THREAD_LOCAL PreemptionState preemption_state = {{0}, &never_raised};
+
+void CarryFibers(Worker& self) {
+  AddHolds(1);
+  AdoptBlockCache();
+  kernel::SetKernelSlice(0, kShortKernelSlice);
+  this_worker = &self;
+  preemption_state.attention = &self.attention;
+  self.Show(FiberState::kNone, kernel::Now());
+  SetThread(self, kernel::ThreadId(), &preemption_state.holds);
+  for (Slot* cache = nullptr;;) {
+    thread_pool.Put(self, cache);
+    if (thread_pool.has_deferred()) Announce(*runtime.all_slots[0]);
+    for (self.permit.Wait();
+         self.job != nullptr || self.errand == Worker::Errand::kCoverSlot;
+         self.permit.Wait()) {
+      Shift(self).Run();
+    }
+    if (self.errand == Worker::Errand::kRetire) break;
+    // Only the thread knows that no signal handler is using its stack.
+    constexpr size_t kOwnFrames = 4096;
+    self.thread.TrimStack(static_cast<char*>(__builtin_frame_address(0)) -
+                          kOwnFrames);
+    self.stack_used = false;
+    cache = self.slot;
+  }
+  // Destructors of thread_local objects run as on a plain thread.
+  this_worker = nullptr;
+  has_retired = true;
+  preemption_state.attention = &never_raised;
+  SetThread(self, 0, nullptr);
+}
+
+bool IsGuarded(Worker& worker) {
+  // A fiber that has yet to wake for its run still has the hold of its wait.
+  if (worker.permit.Pending()) return false;
+  const Guard guard(worker.thread_lock);
+  return worker.holds != nullptr &&
+         worker.holds->load(std::memory_order_relaxed) != 0;
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,175 @@
+#include "runtime/watch/cpu_watch.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "kernel_shim/limits.h"
+#include "kernel_shim/proc.h"
+#include "kernel_shim/rseq.h"
+#include "kernel_shim/topology.h"
+#include "runtime/core/hold.h"
+#include "runtime/core/placement.h"
+#include "runtime/core/poller.h"
+#include "runtime/core/runtime.h"
+#include "runtime/core/slot_table.h"
+#include "runtime/core/thread_pool.h"
+#include "runtime/policy/params.h"
+#include "runtime/watch/watchdog.h"
+
+namespace baton::internal {
+namespace {
+
+using kernel::CpuSet;
+
+std::unique_ptr<SlotTable> MakeTable(const CpuSet& mask, int slots) {
+  std::vector<Cpu> cpus;
+  for (int number = 0; number < CpuSet::kMaxCpus; ++number) {
+    if (!mask.Has(number)) continue;
+    const kernel::CpuPlace place = kernel::PlaceOfCpu(number);
+    cpus.push_back({place.node, place.cache, place.core, number});
+  }
+  auto table = std::make_unique<SlotTable>();
+  table->cpus = mask;
+  table->seats = SeatSlots(cpus, slots, getpid());
+  for (int cpu = 0; cpu <= cpus.back().number; ++cpu) {
+    table->slot_of_cpu.push_back(cpu % slots);
+  }
+  for (int i = slots - 1; i >= 0; --i) {
+    table->slot_of_cpu[table->seats[i].cpu] = i;
+  }
+  return table;
+}
+
+// Readies a slot that no thread is using.
+void Reset(Slot& slot, const Config& config, int cpu) {
+  // A holder that roams could seldom push to a ring that is bound to one CPU.
+  const bool bind = config.pinning != Pinning::kOff && kernel::RseqAvailable();
+  slot.queues.jobs.ring().Bind(bind ? cpu : JobQueue::RunRing::kUnbound);
+  slot.backlog.Reset(config.slice);
+  slot.wary_until.store(0);
+  Hold::Reset(slot, config.slice);
+  runtime.available.Add(slot.index);
+}
+
+}  // namespace
+
+int CpuWatch::Start(const Config& config) {
+  *this = {};
+  config_ = config;
+  return Apply();
+}
+
+bool CpuWatch::Review(int64_t now) {
+  const CpuSet cpus = CpuSet::Of(0);
+  const std::optional<double> quota = kernel::CpuQuota();
+  if (cpus != config_.cpus || quota != config_.quota) {
+    config_.cpus = cpus;
+    config_.quota = quota;
+    FitToCpus(config_);
+    Apply();
+  }
+  if (config_.pinning == Pinning::kOff || cpus.Count() == 1) return true;
+  if (config_.pinning == Pinning::kAuto) ReviewLoad(now);
+  return FreeInheritors(now);
+}
+
+// Slots that cannot have a watchdog stay retired. Nobody sends work to a slot
+// beyond the count, or to one that is not in the table.
+int CpuWatch::Apply() {
+  std::unique_ptr<SlotTable> table = MakeTable(config_.cpus, config_.slots);
+  const int in_use = WatchdogCount();
+  for (int i = in_use; i < config_.slots; ++i) {
+    if (i == runtime.slots_created.load()) {
+      runtime.all_slots[i] = new Slot(i);
+      runtime.slots_created.store(i + 1, std::memory_order_release);
+    }
+    Reset(*runtime.all_slots[i], config_, table->seats[i].cpu);
+  }
+  // The first watchdogs need a table to read.
+  if (in_use == 0) PublishTable(std::move(table));
+  const int error = StartWatchdogs(config_.slots);
+  if (in_use == 0 && error != 0) return error;
+  const int count = std::min(config_.slots, WatchdogCount());
+  if (in_use != 0) {
+    PublishTable(error == 0 ? std::move(table)
+                            : MakeTable(config_.cpus, count));
+  }
+  OutdatePlacements();
+  for (int i = 0; i < count; ++i) {
+    runtime.all_slots[i]->queues.jobs.ring().Rebind(
+        CurrentTable().seats[i].cpu);
+  }
+  crowded_.assign(count, false);
+  PlaceSlots();
+  runtime.may_spin.store(config_.may_spin, std::memory_order_relaxed);
+  runtime.slot_count.store(count, std::memory_order_release);
+  for (Slot* slot : runtime.slots()) slot->retired.store(slot->index >= count);
+  if (Poller* installed = poller.load()) installed->Spread(count);
+  return error;
+}
+
+void CpuWatch::PlaceSlots() {
+  const bool pin = config_.pinning != Pinning::kOff && config_.cpus.Count() > 1;
+  for (Slot* slot : runtime.slots()) {
+    const size_t i = slot->index;
+    const bool pinned = pin && i < crowded_.size() && !crowded_[i];
+    slot->placement.store(
+        PlacementOn(pinned ? CurrentTable().seats[i].cpu : -1),
+        std::memory_order_relaxed);
+  }
+}
+
+void CpuWatch::ReviewLoad(int64_t now) {
+  const auto window = static_cast<double>(now - window_start_);
+  if (window < kReviewPeriod) return;
+  window_start_ = now;
+  const std::vector<int64_t> before =
+      std::exchange(busy_times_, kernel::CpuBusyTimes());
+  const int64_t own = std::exchange(process_time_, kernel::ProcessCpuTime());
+  if (before.size() != busy_times_.size()) return;
+
+  const auto busy = [&](int cpu) {
+    return cpu < std::ssize(before) && config_.cpus.Has(cpu)
+               ? static_cast<double>(busy_times_[cpu] - before[cpu]) / window
+               : 0;
+  };
+  double foreign = static_cast<double>(own - process_time_) / window;
+  for (int cpu = 0; cpu < std::ssize(before); ++cpu) foreign += busy(cpu);
+  for (size_t i = 0; i < crowded_.size(); ++i) {
+    crowded_[i] =
+        IsCrowded(crowded_[i], foreign, busy(CurrentTable().seats[i].cpu));
+  }
+  PlaceSlots();
+}
+
+// A thread that a fiber starts inherits the worker's pin, and its name too,
+// which tells it from a thread that the program pinned on purpose.
+bool CpuWatch::FreeInheritors(int64_t now) {
+  if (now < next_scan_) return false;
+  const int workers = runtime.threads.load(std::memory_order_relaxed);
+  // Besides those there are the spawner and the main thread.
+  if (kernel::ThreadCount() <= workers + WatchdogCount() + 2) return true;
+  absl::flat_hash_set<pid_t> ours;
+  for (Worker* worker = runtime.workers.load(std::memory_order_acquire);
+       worker != nullptr; worker = worker->next_record) {
+    if (const pid_t tid = worker->thread_id()) ours.insert(tid);
+  }
+  // A worker that is still starting could be taken for a stranger.
+  if (std::ssize(ours) != workers) return false;
+  for (const pid_t tid : kernel::ListThreads()) {
+    if (ours.contains(tid) || CpuSet::Of(tid).Count() != 1 ||
+        kernel::ThreadName(tid) != kWorkerName) {
+      continue;
+    }
+    kernel::SetAffinity(tid, config_.cpus);
+    kernel::SetThreadName(tid, kernel::ThreadName(getpid()));
+  }
+  next_scan_ = now + 100 * (kernel::Now() - now);  // At most 1% of a CPU.
+  return true;
+}
+
+}  // namespace baton::internal

@@ -1,0 +1,294 @@
+#include "runtime/watch/watchdog.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "kernel_shim/standing.h"
+#include "runtime/base/block_pool.h"
+#include "runtime/core/placement.h"
+#include "runtime/core/runtime.h"
+#include "runtime/core/wake.h"
+#include "runtime/policy/takeover.h"
+#include "runtime/sched/carrier.h"
+#include "runtime/sched/dispatch.h"
+#include "runtime/watch/loose_watch.h"
+#include "runtime/watch/stopper.h"
+
+namespace baton::internal {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+class Watchdog {
+ public:
+  explicit Watchdog(Slot& slot) : slot_(slot), loose_(slot) {}
+
+  void Run() {
+    while (!runtime.stopping()) {
+      slot_.counters.Add(Counter::kWatchdogWakeups);
+      Look();
+      Sleep(NextLook());
+    }
+  }
+
+ private:
+  void Look() {
+    now_ = kernel::Now();
+    stopping_fiber_ = hurry_ = false;
+    if (slot_.ticking.load() && !pace_.ticking()) pace_.Alerted();
+    slot_.sentinel_failed.store(false, kRelaxed);
+    const uint64_t word = slot_.word.load();
+    progress_ = EpochOf(word) != EpochOf(std::exchange(word_, word));
+    if (progress_) pulse_ = {};
+    {
+      Collector collector(slot_);
+      collector.FireTimers(now_);
+      if (!slot_.queues.HasNew()) collector.PollIfDue(now_, period_ / 2);
+    }
+    loose_.Round(now_);
+    if (StateOf(word) == SlotState::kRunning && config_.watchdog) Watch(word);
+    if (config_.stops_fibers() && !stopping_fiber_) StopLooseFiber();
+    UpdateWariness();
+    SeeToWork();
+  }
+
+  void Watch(uint64_t run) {
+    Worker& holder = *slot_.holder.load(std::memory_order_acquire);
+    const int64_t age = now_ - slot_.run_start.load(kRelaxed);
+    const bool on_spare_time = slot_.on_spare_time.load(kRelaxed);
+    // Nearly over is over: another look so soon would cost more than it gave.
+    const int64_t slack = period_ / 4;
+    if (age + slack < period_ && !on_spare_time) return WatchShortRuns(holder);
+
+    slot_.queues.next.Offer();
+    const bool new_work =
+        NewWorkWaits(slot_, now_) ||
+        FindVictim(slot_, [](Slot& other) {
+          return other.queues.HasStealable() && other.queues.HasNew();
+        }) != nullptr;
+    const bool others_turn =
+        !slot_.queues.preempted.empty() &&
+        age >= kPreemptedShare * kPreemptedShare * config_.slice;
+    const Overrun overrun = {
+        .asleep =
+            !holder.permit.Pending() && pulse_.Asleep(holder.thread_id(), now_),
+        .wanted = others_turn ||
+                  (new_work && (on_spare_time || age + slack >= config_.slice)),
+        .guarded = IsGuarded(holder),
+        .deaf = stopper_.Deaf(run) ||
+                (holder.permit.Pending() && age >= kLazyPeriod)};
+    NoteLongRun(slot_, run, now_);
+    switch (Judge(overrun, config_.stops_fibers())) {
+      case Verdict::kLeave:
+        return;
+      case Verdict::kAskToStop:
+        return Stop(holder, run);
+      case Verdict::kRetake:
+        Hold hold = Hold::Retake(slot_, run, !overrun.asleep);
+        if (!hold) return;
+        if (pulse_.known()) {
+          loose_.Record(holder, run, pulse_, overrun.asleep, now_);
+        }
+        return Dispatch(std::move(hold));
+    }
+  }
+
+  // Runs that each block for less than a slice leave the CPU idle while work
+  // waits. That shows as one thread that keeps the slot, and hardly runs.
+  void WatchShortRuns(const Worker& holder) {
+    const Streak before = std::exchange(streak_, {});
+    if (!slot_.queues.HasStealable()) return;
+    streak_ = {&holder, slot_.counters.Get(Counter::kHandoffs), now_,
+               kernel::ThreadCpuTime(holder.thread_id())};
+    if (before.holder == &holder && before.handoffs == streak_.handoffs &&
+        2 * (streak_.cpu_time - before.cpu_time) < now_ - before.time) {
+      NoteLongRun(slot_, word_, now_);
+    }
+  }
+
+  // It then queues for a slot, and is preempted like any other.
+  void StopLooseFiber() {
+    const LooseWatch::Sighting one = loose_.Oldest(LooseSet::kComputing);
+    if (one.worker != nullptr && slot_.state() != SlotState::kIdle) {
+      Stop(*one.worker, one.run);
+    }
+  }
+
+  void Stop(Worker& worker, uint64_t run) {
+    if (const int cpu = Stopper::CpuToStopFrom(worker); cpu >= 0) {
+      MoveTo(PlacementOn(cpu));
+    }
+    stopping_fiber_ = true;
+    hurry_ = stopper_.Stop(worker, run);
+  }
+
+  void UpdateWariness() {
+    int64_t until = slot_.wary_until.load(kRelaxed);
+    if (slot_.loose.count(LooseSet::kComputing) != 0) {
+      slot_.wary_until.store(now_ + kWaryTime, kRelaxed);
+    } else if (until != 0 && until <= now_) {
+      slot_.wary_until.compare_exchange_strong(until, 0, kRelaxed);
+    }
+  }
+
+  void SeeToWork() {
+    Fence();
+    const bool waited = std::exchange(had_surplus_, false);
+    if (slot_.state() == SlotState::kIdle &&
+        (NewWorkWaits(slot_, now_) || FindVictim(slot_) != nullptr)) {
+      Dispatch(Hold::Claim(slot_));
+    }
+    if (slot_.queues.HasStealable() || !slot_.backlog.empty()) {
+      had_surplus_ = true;
+      Offer(slot_, waited);
+    }
+    // A busy holder of a calm slot polls by itself.
+    const bool held = slot_.state() != SlotState::kIdle;
+    if (slot_.sockets.load() > 0 && (slot_.wary() || !held || !progress_) &&
+        slot_.followers.load() + (slot_.wary() && held ? 1 : 0) <
+            FollowersWanted(slot_.wary())) {
+      Summon(slot_);
+    }
+  }
+
+  // Whether something would go undone without another look soon.
+  bool Pressing() {
+    const bool held = slot_.state() != SlotState::kIdle;
+    return stopping_fiber_ || slot_.loose.count(LooseSet::kUnseen) != 0 ||
+           NewWorkWaits(slot_, now_) || !slot_.queues.preempted.empty() ||
+           (held && (slot_.unpolled() || FindVictim(slot_) != nullptr));
+  }
+
+  int64_t NextLook() {
+    if (!config_.watchdog) {
+      slot_.ticking.store(true);  // So nobody alerts it.
+      return kNever;
+    }
+    const uint64_t word = slot_.word.load();
+    const bool held = StateOf(word) != SlotState::kIdle;
+    Pace::Look look = {
+        .now = kernel::Now(),
+        .due = held ? slot_.run_start.load(kRelaxed) + period_ : 0,
+        .progress = progress_ || EpochOf(word) != EpochOf(word_),
+        .pressing = Pressing(),
+        .wary = slot_.wary()};
+    int64_t next = pace_.Next(look);
+    if (!pace_.ticking() && slot_.ticking.exchange(false)) {
+      // Whoever saw us tick has not alerted us, so look at their work again.
+      Fence();
+      runtime.available.Add(slot_.index);
+      look.pressing = Pressing();
+      next = pace_.Next(look);
+      stopper_.Rest();
+    }
+    if (pace_.ticking() && !slot_.ticking.load()) slot_.ticking.store(true);
+    return hurry_ ? look.now + period_ / 4 : next;
+  }
+
+  void Sleep(int64_t until) {
+    if (!stopping_fiber_) MoveTo(slot_.placement.load(kRelaxed));
+    // Whoever adds a timer or begins a run after this fence wakes us, unless it
+    // sees the time that we then settle on.
+    slot_.watchdog_due.store(kNever);
+    Fence();
+    if (config_.watchdog && EpochOf(slot_.word.load()) != EpochOf(word_)) {
+      until = std::min(until, now_ + kLazyPeriod);
+    }
+    until = std::min(until, slot_.timers.earliest());
+    if (const int64_t due = slot_.NextRelease(now_); due > now_) {
+      until = std::min(until, due);
+    }
+    slot_.watchdog_due.store(until);
+    if (!SleepInPoller(until)) slot_.watchdog_permit.Wait(until);
+    slot_.watchdog_due.store(0);
+    if (runtime.spawner_dormant.load() &&
+        runtime.spawner_dormant.exchange(false)) {
+      runtime.spawner_permit.Resume();
+    }
+  }
+
+  // At the thread limit there may be no worker to wait for an idle slot's
+  // sockets. It then fills every follower's place, so that interrupts reach it.
+  bool SleepInPoller(int64_t until) {
+    int none = 0;
+    if (slot_.state() != SlotState::kIdle || !slot_.unpolled() ||
+        Summon(slot_) ||
+        !slot_.followers.compare_exchange_strong(none, kFollowers)) {
+      return false;
+    }
+    slot_.watchdog_polls.store(true);
+    Fence();  // Pairs with WakeWatchdog.
+    if (!slot_.watchdog_permit.Pending()) Collector(slot_).Await(until);
+    slot_.watchdog_polls.store(false);
+    slot_.followers.store(0);
+    if (slot_.watchdog_permit.Pending()) slot_.watchdog_permit.Wait();
+    return true;
+  }
+
+  void MoveTo(uint32_t placement) {
+    if (std::exchange(placement_, placement) != placement) {
+      PlaceThread(0, placement);
+    }
+  }
+
+  struct Streak {
+    const Worker* holder = nullptr;
+    uint64_t handoffs = 0;
+    int64_t time = 0;
+    int64_t cpu_time = 0;
+  };
+
+  Slot& slot_;
+  const Config& config_ = *runtime.config;
+  const int64_t period_ = PeriodOf(config_.slice);
+  Pace pace_{config_.slice};
+  LooseWatch loose_;
+  Stopper stopper_;
+  uint32_t placement_ = 0;
+
+  // Of the last look.
+  int64_t now_ = 0;
+  uint64_t word_ = 0;
+  Pulse pulse_;  // Of the holder, in its present run.
+  Streak streak_;
+  bool progress_ = false;
+  bool had_surplus_ = false;
+  bool stopping_fiber_ = false;
+  bool hurry_ = false;
+};
+
+void WatchdogMain(void* slot) {
+  kernel::NameThisThread("baton-watchdog");
+  kernel::BecomePrompt();
+  kernel::SetKernelSlice(0, kShortKernelSlice);
+  AdoptBlockCache();
+  Watchdog(*static_cast<Slot*>(slot)).Run();
+}
+
+constinit std::array<kernel::Thread, kSlotLimit> threads;
+constinit int started = 0;
+
+}  // namespace
+
+int StartWatchdogs(int slots) {
+  for (; started < slots; ++started) {
+    Slot* slot = runtime.all_slots[started];
+    slot->ticking.store(false);
+    if (const int error = threads[started].Start(kernel::DefaultStackSize(),
+                                                 &WatchdogMain, slot)) {
+      return error;
+    }
+  }
+  return 0;
+}
+
+int WatchdogCount() { return started; }
+
+void StopWatchdogs() {
+  // All at once, since on a busy machine each may wait long for a CPU.
+  for (int i = 0; i < started; ++i) WakeWatchdog(*runtime.all_slots[i]);
+  while (started > 0) threads[--started].Join();
+}
+
+}  // namespace baton::internal
