@@ -8,33 +8,40 @@ _COPTS = [
     "-Wnon-virtual-dtor",
 ]
 
-def baton_library(name, copts = [], **kwargs):
+LIBRARY_COPTS = _COPTS + [
+    "-fvisibility=hidden",
+    "-fvisibility-inlines-hidden",
+    "-fno-semantic-interposition",
+]
+
+TEST_COPTS = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"]
+
+def _if_precompiling(values):
+    return select({"//tools/bazel:precompile": values, "//conditions:default": []})
+
+def _with_precompiled(header, applies, copts, deps):
+    """The attributes `copts` and `deps`, with a header from BUILD.bazel if it applies."""
+    if applies:
+        copts = copts + _if_precompiling(["-include", "tools/bazel/{}.h".format(header)])
+        deps = deps + _if_precompiling(["//tools/bazel:" + header])
+    return dict(copts = copts, deps = deps)
+
+def baton_library(name, copts = [], deps = [], **kwargs):
     """A cc_library whose symbols are hidden unless marked BATON_API."""
-    native.cc_library(
-        name = name,
-        copts = _COPTS + [
-            "-fvisibility=hidden",
-            "-fvisibility-inlines-hidden",
-            "-fno-semantic-interposition",
-        ] + copts,
-        linkstatic = True,
-        **kwargs
-    )
+    applies = "srcs" in kwargs and not copts
+    kwargs.update(_with_precompiled("precompiled_for_libraries", applies, LIBRARY_COPTS + copts, deps))
+    native.cc_library(name = name, linkstatic = True, **kwargs)
 
 def baton_binary(name, copts = [], **kwargs):
     """A cc_binary."""
     native.cc_binary(name = name, copts = _COPTS + copts, **kwargs)
 
-def baton_test(name, copts = [], size = "small", **kwargs):
+def baton_test(name, copts = [], deps = [], size = "small", **kwargs):
     """A cc_test. It brings no main: depend on @baton_system//:gtest_main.
 
     The test's own sources are not optimised, which more than halves the time
     to compile them. The libraries under test are.
     """
-    native.cc_test(
-        name = name,
-        copts = _COPTS + ["-O0", "-U_FORTIFY_SOURCE"] + copts,
-        linkstatic = True,
-        size = size,
-        **kwargs
-    )
+    applies = "@baton_system//:gtest_main" in deps and not copts
+    kwargs.update(_with_precompiled("precompiled_for_tests", applies, TEST_COPTS + copts, deps))
+    native.cc_test(name = name, linkstatic = True, size = size, **kwargs)

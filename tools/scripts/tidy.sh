@@ -17,8 +17,8 @@ declare -A flags_of
 list_compilations() {
   run_bazel aquery --output=jsonproto --noshow_progress "mnemonic(CppCompile, set(${targets[*]}))" |
     jq -r '.actions | map(.arguments) | sort_by(length)[] | join(" ")
-      | gsub(" (?<flag>-iquote|-isystem|-include) "; " \(.flag)") | split(" ")
-      | [.[index("-c") + 1]] + map(select(test("^-(D[^_]|I|iquote|isystem|include|Wno-)")))
+      | gsub(" (?<flag>-iquote|-isystem) "; " \(.flag)") | split(" ")
+      | [.[index("-c") + 1]] + map(select(test("^-(D[^_]|I|iquote|isystem|Wno-)")))
       | join(" ")'
 }
 
