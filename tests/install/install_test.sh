@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds and runs a program outside the checkout, in each way that baton can be
 # used. Run it with `tools/dev test-install [WAY...]`; a WAY is a test_* below.
+# With --quick, it leaves out the ways that build all of baton with another Bazel.
 
 set -euo pipefail
 source tools/scripts/common.sh
@@ -163,6 +164,10 @@ test_bazel_7_with_gcc_and_current_abseil() {
 }
 
 mapfile -t all_ways < <(compgen -A function test_ | cut -d_ -f2-)
+if [[ $* == --quick ]]; then
+  set --
+  for way in "${all_ways[@]}"; do [[ $way == *bazel* ]] || set -- "$@" "$way"; done
+fi
 for way in "${@:-${all_ways[@]}}"; do
   [[ " ${all_ways[*]} " == *" $way "* ]] || die "unknown way '$way'; the ways are: ${all_ways[*]}"
   mkdir -p "$scratch/$way"

@@ -54,6 +54,7 @@ def mutant(name, src, edit, fails, used_by = None, deps = []):
         name = name,
         srcs = [_source(name, src, edit, used_by)],
         args = ["--mutant=" + fails],
+        tags = ["manual", "slow"],  # Run by `tools/dev test-slow`.
         deps = deps + [
             ":checker",
             ":main",
