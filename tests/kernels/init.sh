@@ -2,7 +2,7 @@
 # A guest's first process. Runs each line of /jobs, a label and a command, and
 # frames its output with lines that guest.sh reads.
 
-export PATH=/bin
+export PATH=/bin TERM=dumb TEST_TMPDIR=/tmp
 /bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
@@ -19,11 +19,8 @@ cd /baton || exit
 while read -r label command; do
   start=$SECONDS
   echo "=== begin $label"
-  # Through a file, since a write to the serial port would hold up the test.
-  TEST_TMPDIR=/tmp timeout -s KILL 900 bash -c "$command" </dev/null &>/tmp/log
-  status=$?
-  cat /tmp/log
-  printf '\n=== end %s with status %d after %d s\n' "$label" "$status" $((SECONDS - start))
+  timeout -s KILL 900 bash -c "$command" </dev/null
+  printf '\n=== end %s with status %d after %d s\n' "$label" $? $((SECONDS - start))
 done </jobs || exit
 echo "=== finished"
 
