@@ -11,8 +11,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "baton/baton.h"
+#include "tools/serve/job.h"
 #include "tools/serve/job_server.h"
-#include "tools/serve/job_session.h"
 
 namespace baton::serve {
 namespace {
@@ -65,7 +65,9 @@ int ServeMain(cli::CommandLine& line) {
       "[--port=N]",
       "Runs the example HTTP server on 127.0.0.1.\n\n"
       "GET /job?cpu_us=N&block_us=M computes for N microseconds, sleeps for M\n"
-      "without telling baton, and answers 200. Each may be up to 10000000.\n"
+      "without telling baton, and answers 200. With first=block it sleeps\n"
+      "before it computes, and with calls=C it does both C times. It may\n"
+      "compute for up to 10 s in all, and sleep for as long.\n"
       "SIGTERM or SIGINT stops it once the requests under way are answered.");
   line.AddInt("port", &port, 0, 65535, "port to listen on; 0 picks a free one");
   line.AddInt("max-connections", &options.max_connections, 0, kMaxLimit,

@@ -1,55 +1,13 @@
 #include "tools/serve/job_session.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
-#include "tools/bench/harness/measure.h"
+#include "tools/serve/job.h"
 
 namespace baton::serve {
 namespace {
-
-struct Job {
-  std::optional<uint32_t> cpu_us;
-  std::optional<uint32_t> block_us;
-};
-
-// Removes and returns what comes before `separator`, and drops that too.
-std::string_view TakeUntil(std::string_view& text, char separator) {
-  const std::string_view front = text.substr(0, text.find(separator));
-  text.remove_prefix(std::min(front.size() + 1, text.size()));
-  return front;
-}
-
-std::optional<Job> ParseJob(std::string_view query) {
-  Job job;
-  while (!query.empty()) {
-    std::string_view value = TakeUntil(query, '&');
-    if (value.empty()) continue;
-    const std::string_view name = TakeUntil(value, '=');
-    if (name != "cpu_us" && name != "block_us") return std::nullopt;
-    std::optional<uint32_t>& field =
-        name == "cpu_us" ? job.cpu_us : job.block_us;
-    uint32_t micros = 0;
-    const char* const end = value.data() + value.size();
-    const auto [stop, error] = std::from_chars(value.data(), end, micros);
-    if (field.has_value() || error != std::errc() || stop != end ||
-        micros > kMaxJobMicros) {
-      return std::nullopt;
-    }
-    field = micros;
-  }
-  return job;
-}
-
-void RunJob(const Job& job) {
-  if (job.cpu_us > 0U) {
-    bench::Spin(bench::SpinsFor(absl::Microseconds(*job.cpu_us)));
-  }
-  if (job.block_us > 0U) bench::BlockFor(absl::Microseconds(*job.block_us));
-}
 
 // A proxy sends "http://host/path" in place of "/path".
 std::string_view WithoutOrigin(std::string_view target) {
@@ -64,8 +22,6 @@ JobSession& SessionOf(http_parser* parser) {
 }
 
 }  // namespace
-
-void CalibrateJobs() { bench::SpinsFor(absl::ZeroDuration()); }
 
 const http_parser_settings& JobSession::Callbacks() {
   static constexpr http_parser_settings kCallbacks = {
@@ -139,12 +95,7 @@ JobSession::Next JobSession::Answer(Send send) {
     sent = send(Response(HTTP_STATUS_NOT_FOUND, "try /job?cpu_us=N&block_us=M",
                          keep_alive));
   } else if (const std::optional<Job> job = ParseJob(query); !job) {
-    sent = send(Response(
-        HTTP_STATUS_BAD_REQUEST,
-        absl::StrCat("the parameters are cpu_us and block_us, each at most "
-                     "once, and whole numbers from 0 to ",
-                     kMaxJobMicros),
-        keep_alive));
+    sent = send(Response(HTTP_STATUS_BAD_REQUEST, JobUsage(), keep_alive));
   } else {
     RunJob(*job);
     sent = keep_alive && parser_.http_minor > 0

@@ -3,8 +3,7 @@
 //
 //   GET /job?cpu_us=N&block_us=M
 //
-// computes for N microseconds without a call of any kind, sleeps for M in a
-// plain nanosleep, and answers 200. Either may be left out.
+// runs that job (see job.h), and answers 200.
 
 #ifndef BATON_TOOLS_SERVE_JOB_SESSION_H_
 #define BATON_TOOLS_SERVE_JOB_SESSION_H_
@@ -21,15 +20,11 @@
 namespace baton::serve {
 
 inline constexpr size_t kMaxRequestBytes = 16 << 10;  // Head and body.
-inline constexpr uint32_t kMaxJobMicros = 10'000'000;
 
 // The answer to an HTTP/1.1 request that keeps its connection.
 inline constexpr std::string_view kJobDone =
     "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 3\r\n\r\n"
     "ok\n";
-
-// Measures this CPU's speed, which the first job would otherwise do.
-void CalibrateJobs();
 
 // One HTTP connection.
 class JobSession {

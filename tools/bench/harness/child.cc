@@ -173,6 +173,19 @@ int Exec(std::vector<std::string> arguments) {
   return 127;
 }
 
+absl::StatusOr<Child> StartBusyProcess(int cpu) {
+  absl::StatusOr<Child> child = Child::Start([cpu]() -> int {
+    PinTo(cpu);
+    std::puts("busy");
+    std::fflush(stdout);
+    for (;;) Spin(1000);
+  });
+  if (!child.ok()) return child;
+  const absl::Status started = child->ReadLine(absl::Seconds(5)).status();
+  if (!started.ok()) return started;
+  return child;
+}
+
 absl::StatusOr<Sample> SampleInChild(const Row::Run& run,
                                      absl::Duration timeout) {
   absl::StatusOr<Child> child =

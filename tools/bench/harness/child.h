@@ -52,6 +52,9 @@ class Child {
 // why on standard error and returns an exit status, for use as a child's body.
 int Exec(std::vector<std::string> arguments);
 
+// Starts a process that spins on `cpu`, and waits until it does.
+absl::StatusOr<Child> StartBusyProcess(int cpu);
+
 // Takes a sample in a child. A crash or a timeout is an error that names it.
 absl::StatusOr<Sample> SampleInChild(const Row::Run& run,
                                      absl::Duration timeout);

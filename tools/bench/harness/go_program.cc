@@ -1,6 +1,7 @@
 #include "tools/bench/harness/go_program.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -87,6 +88,7 @@ absl::Status GoProgram::BuildIn(const std::string& directory) {
   }
   executable_ = open((directory + "/peer").c_str(), O_RDONLY | O_CLOEXEC);
   if (executable_ < 0) return absl::ErrnoToStatus(errno, "go build's output");
+  fchmod(executable_, 0555);  // It may be run after DropPrivileges.
   return absl::OkStatus();
 }
 

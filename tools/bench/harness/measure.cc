@@ -1,6 +1,7 @@
 #include "tools/bench/harness/measure.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <linux/mount.h>
 #include <linux/perf_event.h>
 #include <sched.h>
@@ -24,6 +25,11 @@
 
 namespace baton::bench {
 namespace {
+
+[[noreturn]] void Die(const char* what) {
+  std::perror(absl::StrCat("baton bench: ", what).c_str());
+  std::_Exit(EXIT_FAILURE);
+}
 
 int64_t ReadClock(clockid_t clock) {
   timespec now{};
@@ -100,6 +106,18 @@ double ProcessStatus(std::string_view field, pid_t pid) {
   return NAN;
 }
 
+CpuTicks ReadCpuTicks(std::optional<int> cpu) {
+  const std::string wanted = cpu ? absl::StrCat("cpu", *cpu) : "cpu";
+  std::ifstream file("/proc/stat");
+  for (std::string label; file >> label && label != wanted;) {
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  CpuTicks ticks;
+  // The eighth column is the stolen time; those after it repeat earlier ones.
+  for (int i = 0; i < 8 && file >> ticks.stolen; ++i) ticks.all += ticks.stolen;
+  return ticks;
+}
+
 Meter::Meter()
     : switches_(KernelSwitches()),
       system_calls_(SystemCalls()),
@@ -163,14 +181,32 @@ std::vector<int> AllowedCpus() {
   return cpus;
 }
 
-void PinTo(int cpu) {
+void PinTo(int cpu) { PinTo({&cpu, 1}); }
+
+void PinTo(std::span<const int> cpus) {
   cpu_set_t set;
   CPU_ZERO(&set);
-  CPU_SET(cpu, &set);
-  if (sched_setaffinity(0, sizeof(set), &set) != 0) {
-    std::perror("baton bench: sched_setaffinity");
-    std::_Exit(EXIT_FAILURE);
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  if (sched_setaffinity(0, sizeof(set), &set) != 0) Die("sched_setaffinity");
+}
+
+void DropPrivileges() {
+  constexpr rlimit kNone = {.rlim_cur = 0, .rlim_max = 0};
+  setrlimit(RLIMIT_RTPRIO, &kNone);
+  setrlimit(RLIMIT_NICE, &kNone);
+  if (geteuid() != 0) return;
+  constexpr uid_t kNobody = 65534;
+  int death_signal = 0;
+  prctl(PR_GET_PDEATHSIG, &death_signal);
+  setgroups(0, nullptr);
+  // EINVAL: a user namespace that maps no such user. Its root has no rights
+  // over scheduling.
+  if ((setgid(kNobody) != 0 || setuid(kNobody) != 0) && errno != EINVAL) {
+    Die("cannot become nobody");
   }
+  // The kernel resets both when the user changes.
+  prctl(PR_SET_PDEATHSIG, death_signal);
+  prctl(PR_SET_DUMPABLE, 1);
 }
 
 void GrowFutexHash() {

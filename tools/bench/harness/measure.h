@@ -6,6 +6,8 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +28,15 @@ int64_t ProcessCpuNs(pid_t pid = 0);
 // The number on a line of /proc/PID/status, such as "Threads" or "VmRSS", with
 // sizes in bytes; 0 is the caller. NaN if it cannot be read.
 double ProcessStatus(std::string_view field, pid_t pid = 0);
+
+// Time since boot, in the ticks of /proc/stat, which are 10 ms.
+struct CpuTicks {
+  double all = 0;
+  double stolen = 0;  // Withheld by a hypervisor.
+};
+
+// Of one CPU; or of all, by default.
+CpuTicks ReadCpuTicks(std::optional<int> cpu = std::nullopt);
 
 // Measures the whole process from its construction on.
 class Meter {
@@ -62,6 +73,11 @@ std::vector<int> AllowedCpus();
 // Confines the calling thread, and what it starts from now on, to one CPU. Ends
 // the process if the kernel refuses: the row would not be what it says.
 void PinTo(int cpu);
+void PinTo(std::span<const int> cpus);  // Or to several.
+
+// Leaves this process an ordinary user's rights over scheduling: root becomes
+// nobody, and nobody may raise a priority. Ends the process if it cannot.
+void DropPrivileges();
 
 // Gives this process a futex hash as large as the one that baton asks for, on
 // kernels that have one a process. Call it before starting threads.

@@ -19,6 +19,7 @@ struct RowResult {
   double Median(const std::string& metric) const;
   double Spread(const std::string& metric) const;  // Half the IQR / median.
 
+  bool is_baton() const { return name.starts_with("baton"); }
   bool skipped() const { return absl::IsUnimplemented(status); }
   bool failed() const { return !status.ok() && !skipped(); }
 
@@ -58,6 +59,7 @@ struct SuiteResult {
   std::vector<TableResult> tables = {};
   std::vector<TargetResult> targets = {};
   std::vector<Sweep> sweeps = {};
+  Matrix matrix = {};
   double stolen = 0;  // The share of CPU time that a hypervisor withheld.
 };
 

@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tools/bench/harness/child.h"
+#include "tools/bench/harness/measure.h"
 
 namespace baton::bench {
 namespace {
@@ -23,22 +23,6 @@ struct Job {
   int samples;
   RowResult result;
 };
-
-// Ticks of all CPUs since boot.
-struct CpuTicks {
-  double all = 0;
-  double stolen = 0;
-};
-
-CpuTicks ReadCpuTicks() {
-  std::ifstream file("/proc/stat");
-  std::string label;
-  file >> label;
-  CpuTicks ticks;
-  // The eighth column is the stolen time; those after it repeat earlier ones.
-  for (int i = 0; i < 8 && file >> ticks.stolen; ++i) ticks.all += ticks.stolen;
-  return ticks;
-}
 
 void TakeSample(Job& job) {
   absl::StatusOr<Sample> sample =
@@ -133,7 +117,8 @@ SuiteResult RunSuite(const std::string& name, const Suite& suite,
   RunJobs(jobs, options);
   const CpuTicks after = ReadCpuTicks();
 
-  SuiteResult result{.name = name, .sweeps = suite.sweeps};
+  SuiteResult result{
+      .name = name, .sweeps = suite.sweeps, .matrix = suite.matrix};
   // Less than a second of ticks is too coarse to tell.
   if (const double ticks = after.all - before.all; ticks >= 100) {
     result.stolen = (after.stolen - before.stolen) / ticks;

@@ -25,6 +25,7 @@
 #ifndef BATON_TOOLS_BENCH_HARNESS_SUITE_H_
 #define BATON_TOOLS_BENCH_HARNESS_SUITE_H_
 
+#include <cmath>
 #include <functional>
 #include <map>
 #include <string>
@@ -110,6 +111,27 @@ inline Formula Ratio(Cell top, Cell bottom) {
   };
 }
 
+// `cell` over the same figure of the best of `peers`, which are rows of its
+// table: the one whose `by` is least, or greatest if `more_is_better`. Peers
+// that were not measured do not count.
+inline Formula OverBest(Cell cell, std::vector<std::string> peers,
+                        std::string by, bool more_is_better = false) {
+  return [cell = std::move(cell), peers = std::move(peers), by = std::move(by),
+          more_is_better](const Medians& of) {
+    double least = INFINITY;
+    double figure = NAN;
+    for (const std::string& peer : peers) {
+      const double cost =
+          of({cell.table, peer, by}) * (more_is_better ? -1 : 1);
+      if (cost < least) {
+        least = cost;
+        figure = of({cell.table, peer, cell.metric});
+      }
+    }
+    return of(cell) / figure;
+  };
+}
+
 // A bound that baton means to keep, judged on the rows of the same run.
 struct Target {
   std::string what;  // Names the figure, as in "channel / pinned futex".
@@ -131,18 +153,32 @@ struct Sweep {
   struct Step {
     double x = 0;
     std::string table;
+    std::string metric = {};  // If not the sweep's.
   };
 
   std::string title;
   std::string x_label;
   std::string metric;  // Its heading labels the y axis, which is logarithmic.
   std::vector<Step> steps = {};  // In order of x.
+  // The y axis, if no table has `metric` as a column.
+  std::string y_label = {};
+  Unit unit = Unit::kCount;
+};
+
+// A plot of one metric over several tables, in which each row is set against
+// that table's best peer. Rows whose names start with "baton" are not peers.
+struct Matrix {
+  std::string title;
+  std::string metric;  // A time.
+  std::vector<std::string> tables = {};
 };
 
 struct Suite {
   std::vector<Table> tables;
   std::vector<Target> targets = {};
-  std::vector<Sweep> sweeps = {};  // --plot draws the first of a run.
+  // --plot draws the matrix; failing that, the first sweep that was run.
+  std::vector<Sweep> sweeps = {};
+  Matrix matrix = {};
 };
 
 }  // namespace baton::bench

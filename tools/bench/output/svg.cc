@@ -91,7 +91,8 @@ std::vector<Series> CollectSeries(const SuiteResult& suite, const Sweep& sweep,
       if (column.key == sweep.metric) metric = column;
     }
     for (const RowResult& row : table->rows) {
-      const double y = row.Median(sweep.metric);
+      const double y =
+          row.Median(step.metric.empty() ? sweep.metric : step.metric);
       if (std::isnan(y) || y <= 0) continue;
       auto series = std::find_if(all.begin(), all.end(), [&](const Series& s) {
         return s.name == row.name;
@@ -216,7 +217,7 @@ std::string BarPlot(const TableResult& table) {
 }
 
 std::string SweepPlot(const SuiteResult& suite, const Sweep& sweep) {
-  Metric metric{sweep.metric, sweep.metric, Unit::kCount};
+  Metric metric{sweep.metric, sweep.y_label, sweep.unit};
   const std::vector<Series> all = CollectSeries(suite, sweep, metric);
   constexpr double kHeight = 420;
   Scale x{0, 0, 92, kWidth};

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -13,21 +14,22 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "tools/bench/harness/measure.h"
 #include "tools/serve/job_session.h"
 
 namespace baton::bench {
 namespace {
 
-// By LoadGenerator::Kind.
-constexpr std::array<std::string_view, 4> kRequestTexts = {
-    "GET /job HTTP/1.1\r\nHost: localhost\r\n\r\n",
-    "GET /job?cpu_us=5 HTTP/1.1\r\nHost: localhost\r\n\r\n",
-    "GET /job?cpu_us=3000 HTTP/1.1\r\nHost: localhost\r\n\r\n",
-    "GET /job?block_us=5000 HTTP/1.1\r\nHost: localhost\r\n\r\n"};
-
 constexpr size_t kFewOutstanding = 8;
+constexpr int64_t kLongestSleepNs = 1'000'000;  // So that a pause stands out.
 constexpr int64_t kPatienceNs = 8'000'000'000;
+
+std::string RequestText(const serve::Job& job) {
+  const std::string query = serve::JobQuery(job);
+  return absl::StrCat("GET /job", query.empty() ? "" : "?", query,
+                      " HTTP/1.1\r\nHost: localhost\r\n\r\n");
+}
 
 // Returns a socket, or -1 with errno set.
 int ConnectToLoopback(uint16_t port) {
@@ -51,11 +53,29 @@ int ConnectToLoopback(uint16_t port) {
 
 }  // namespace
 
-LoadGenerator::LoadGenerator(uint16_t port, Workload workload, uint64_t seed)
-    : port_(port),
-      workload_(workload),
+void Tally::Add(const Tally& more) {
+  for (const auto list : {&Tally::short_ns, &Tally::long_ns, &Tally::late_ns}) {
+    (this->*list)
+        .insert((this->*list).end(), (more.*list).begin(), (more.*list).end());
+  }
+  shed += more.shed;
+  pause_ns = std::max(pause_ns, more.pause_ns);
+}
+
+LoadGenerator::LoadGenerator(std::vector<uint16_t> ports, const Mix& mix,
+                             uint64_t seed, Waiting waiting)
+    : ports_(std::move(ports)),
+      waiting_(waiting),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
-      random_(seed) {}
+      random_(seed),
+      selection_(seed),
+      texts_{RequestText({}), RequestText(mix.short_job)} {
+  for (const auto& [per_mille, job] : mix.long_jobs) {
+    deck_.insert(deck_.end(), per_mille, texts_.size());
+    texts_.push_back(RequestText(job));
+  }
+  deck_.resize(1000, kShort);
+}
 
 LoadGenerator::~LoadGenerator() {
   for (const Connection& connection : connections_) close(connection.fd);
@@ -65,7 +85,8 @@ LoadGenerator::~LoadGenerator() {
 void LoadGenerator::Connect(int count) {
   constexpr size_t kBatch = 64;  // Within any listener's backlog.
   for (int i = 0; i < count && status_.ok(); ++i) {
-    const int fd = ConnectToLoopback(port_);
+    const int fd =
+        ConnectToLoopback(ports_[connections_.size() % ports_.size()]);
     if (fd < 0) {
       status_ = absl::ErrnoToStatus(errno, "connect");
       return;
@@ -82,23 +103,15 @@ void LoadGenerator::Connect(int count) {
 }
 
 LoadGenerator::Request LoadGenerator::Plan(int64_t when_ns) {
-  if (workload_ == Workload::kTrivial) return {when_ns, kNothing};
-  if (deck_.empty()) {
-    constexpr int kOnePercent = 10;
-    deck_.assign(size_t{98} * kOnePercent, kShort);
-    deck_.insert(deck_.end(), kOnePercent, kBurn);
-    deck_.insert(deck_.end(), kOnePercent, kBlock);
-    std::shuffle(deck_.begin(), deck_.end(), random_);
-  }
-  const Kind kind = deck_.back();
-  deck_.pop_back();
-  return {when_ns, kind};
+  const size_t card = dealt_++ % deck_.size();
+  if (card == 0) std::shuffle(deck_.begin(), deck_.end(), random_);
+  return {when_ns, deck_[card]};
 }
 
 void LoadGenerator::Send(Connection& connection, Request request) {
   connection.request = request;
   connection.received = 0;
-  const std::string_view text = kRequestTexts[request.kind];
+  const std::string_view text = texts_[request.kind];
   if (send(connection.fd, text.data(), text.size(), MSG_NOSIGNAL) < 0) {
     status_.Update(absl::ErrnoToStatus(errno, "send"));
   }
@@ -118,17 +131,18 @@ void LoadGenerator::Receive(Connection& connection) {
   }
   connection.received += static_cast<size_t>(size);
   if (connection.received < serve::kJobDone.size()) return;
-  (connection.request.kind >= kBurn ? tally_.long_ns : tally_.short_ns)
+  (connection.request.kind > kShort ? tally_.long_ns : tally_.short_ns)
       .push_back(static_cast<double>(NowNs() - connection.request.planned_ns));
   free_.push_back(&connection);
 }
 
-void LoadGenerator::Step() {
+void LoadGenerator::Step(int64_t until_ns) {
   for (; !backlog_.empty() && !free_.empty(); backlog_.pop_front()) {
     tally_.late_ns.push_back(
         static_cast<double>(NowNs() - backlog_.front().planned_ns));
-    Send(*free_.front(), backlog_.front());
-    free_.pop_front();
+    std::swap(free_[selection_() % free_.size()], free_.back());
+    Send(*free_.back(), backlog_.front());
+    free_.pop_back();
   }
   // Few at a time, so that a burst of responses does not hold up the plan.
   std::array<epoll_event, 16> events;
@@ -136,6 +150,12 @@ void LoadGenerator::Step() {
   for (int i = 0; i < count; ++i) {
     Receive(*static_cast<Connection*>(events[i].data.ptr));
   }
+  if (count > 0 || waiting_ == Waiting::kSpin) return;
+  const int64_t left_ns = std::min(until_ns - NowNs(), kLongestSleepNs);
+  if (left_ns <= 0) return;
+  pollfd responses{.fd = epoll_, .events = POLLIN};
+  const timespec left{.tv_nsec = left_ns};
+  ppoll(&responses, 1, &left, nullptr);
 }
 
 absl::Duration LoadGenerator::Offer(double per_second, absl::Duration duration,
@@ -144,8 +164,10 @@ absl::Duration LoadGenerator::Offer(double per_second, absl::Duration duration,
   const int64_t start = NowNs();
   const int64_t end = start + absl::ToInt64Nanoseconds(duration);
   int64_t calm = end;
-  for (int64_t next = start; next < end && status_.ok(); Step()) {
-    const int64_t now = NowNs();
+  int64_t now = start;
+  for (int64_t next = start; next < end && status_.ok(); Step(next)) {
+    const int64_t before = std::exchange(now, NowNs());
+    tally_.pause_ns = std::max(tally_.pause_ns, now - before);
     if (Outstanding() <= kFewOutstanding) calm = std::min(calm, now);
     for (; next <= now && next < end; next += std::llround(gap_ns(random_))) {
       const Request request = Plan(next);
@@ -162,7 +184,7 @@ absl::Duration LoadGenerator::Offer(double per_second, absl::Duration duration,
 void LoadGenerator::Saturate(int connections, absl::Duration duration) {
   const size_t wanted = std::min<size_t>(connections, connections_.size());
   const int64_t end = NowNs() + absl::ToInt64Nanoseconds(duration);
-  for (int64_t now = 0; (now = NowNs()) < end && status_.ok(); Step()) {
+  for (int64_t now = 0; (now = NowNs()) < end && status_.ok(); Step(end)) {
     // The connections that were freed last, so that the others stay idle.
     for (; Outstanding() < wanted; free_.pop_back()) {
       Send(*free_.back(), Plan(now));
@@ -172,7 +194,7 @@ void LoadGenerator::Saturate(int connections, absl::Duration duration) {
 
 void LoadGenerator::Finish() {
   const int64_t end = NowNs() + kPatienceNs;
-  for (; Outstanding() > 0 && status_.ok(); Step()) {
+  for (; Outstanding() > 0 && status_.ok(); Step(end)) {
     if (NowNs() > end) status_ = absl::InternalError("no response came");
   }
 }

@@ -1,5 +1,5 @@
-// A load generator for a job server on 127.0.0.1. It never sleeps, so it wants
-// a CPU to itself. A connection carries one request at a time.
+// A load generator for job servers on 127.0.0.1. A connection carries one
+// request at a time.
 
 #ifndef BATON_TOOLS_BENCH_SERVER_LOAD_H_
 #define BATON_TOOLS_BENCH_SERVER_LOAD_H_
@@ -7,16 +7,24 @@
 #include <cstdint>
 #include <deque>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "tools/serve/job.h"
 
 namespace baton::bench {
 
-enum class Workload {
-  kTrivial,  // Every request asks for nothing.
-  kMixed,    // 5 us of CPU; but 1% take 3 ms of CPU, and 1% block for 5 ms.
+// What the requests ask for. The default is nothing at all.
+struct Mix {
+  struct Share {
+    int per_mille = 0;
+    serve::Job job;
+  };
+
+  serve::Job short_job;  // What the others leave.
+  std::vector<Share> long_jobs = {};
 };
 
 // What came of the requests since the last TakeTally.
@@ -25,6 +33,8 @@ struct Tally {
     return static_cast<double>(short_ns.size() + long_ns.size());
   }
 
+  void Add(const Tally& more);
+
   // From the planned time of sending to the whole response.
   std::vector<double> short_ns;
   std::vector<double> long_ns;
@@ -32,6 +42,8 @@ struct Tally {
   // every connection busy.
   std::vector<double> late_ns;
   int64_t shed = 0;
+  // The longest that the generator itself was kept from running.
+  int64_t pause_ns = 0;
 };
 
 // After an error, which status() keeps, every call returns at once.
@@ -40,8 +52,13 @@ class LoadGenerator {
   // What becomes of a request that finds every connection busy.
   enum class Excess { kQueue, kShed };
 
-  // Generators with one seed plan the same requests at the same times.
-  LoadGenerator(uint16_t port, Workload workload, uint64_t seed);
+  // What it does when nothing is due. To spin is exact, but takes a whole CPU.
+  enum class Waiting { kSpin, kSleep };
+
+  // Connections go to each of `ports` in turn. Generators with one seed plan
+  // the same requests at the same times.
+  LoadGenerator(std::vector<uint16_t> ports, const Mix& mix, uint64_t seed,
+                Waiting waiting = Waiting::kSpin);
   ~LoadGenerator();
   LoadGenerator(const LoadGenerator&) = delete;
   LoadGenerator& operator=(const LoadGenerator&) = delete;
@@ -50,7 +67,8 @@ class LoadGenerator {
   // each. Call it while no request is outstanding; it clears the tally.
   void Connect(int count);
 
-  // Open loop: plans requests at Poisson arrivals, however the server fares.
+  // Open loop: plans requests at Poisson arrivals, however the server fares,
+  // and sends each on a free connection chosen at random.
   // Returns how long it took until only a few were outstanding, or `duration`
   // if that never came.
   absl::Duration Offer(double per_second, absl::Duration duration,
@@ -66,7 +84,10 @@ class LoadGenerator {
   const absl::Status& status() const { return status_; }
 
  private:
-  enum Kind : uint8_t { kNothing, kShort, kBurn, kBlock };
+  using Kind = size_t;  // An index into `texts_`.
+  static constexpr Kind kNothing = 0;
+  static constexpr Kind kShort = 1;  // The long ones follow.
+
   struct Request {
     int64_t planned_ns = 0;
     Kind kind = kNothing;
@@ -80,19 +101,23 @@ class LoadGenerator {
   Request Plan(int64_t when_ns);
   void Send(Connection& connection, Request request);
   void Receive(Connection& connection);
-  // Sends the backlog as far as connections are free, and takes responses.
-  void Step();
+  // Sends the backlog as far as connections are free, and takes responses. If
+  // there are none it may sleep, until `until_ns` at the latest.
+  void Step(int64_t until_ns);
   size_t Outstanding() const {
     return backlog_.size() + connections_.size() - free_.size();
   }
 
-  const uint16_t port_;
-  const Workload workload_;
+  const std::vector<uint16_t> ports_;
+  const Waiting waiting_;
   const int epoll_;
-  std::mt19937_64 random_;
+  std::mt19937_64 random_;      // For the plan, which no server can affect.
+  std::minstd_rand selection_;  // For the choice of connections.
+  std::vector<std::string> texts_;
   std::vector<Kind> deck_;  // Dealt in random order: the shares are exact.
+  size_t dealt_ = 0;
   std::deque<Connection> connections_;
-  std::deque<Connection*> free_;  // Longest unused first.
+  std::vector<Connection*> free_;
   std::deque<Request> backlog_;
   Tally tally_;
   absl::Status status_;

@@ -1,103 +1,35 @@
 #include "tools/bench/server/models.h"
 
 #include <fcntl.h>
-#include <netinet/in.h>
-#include <poll.h>
-#include <sys/epoll.h>
-#include <unistd.h>
+#include <sys/socket.h>
 
-#include <array>
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
-#include <deque>
-#include <string_view>
 #include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "baton/executor.h"
 #include "baton/fiber.h"
 #include "baton/serve.h"
-#include "kernel_shim/socket.h"
 #include "tools/bench/harness/go_program.h"
 #include "tools/bench/harness/measure.h"
 #include "tools/bench/peers/threads.h"
+#include "tools/bench/server/compaction.h"
+#include "tools/bench/server/epoll_server.h"
 #include "tools/serve/job_server.h"
 #include "tools/serve/job_session.h"
 
 namespace baton::bench {
 namespace {
 
+constexpr int kFollowers = 64;
+constexpr int kPoolThreads = 16;
+
 int FailWith(const absl::Status& status) {
   std::fprintf(stderr, "baton bench: %s\n", status.ToString().c_str());
   return EXIT_FAILURE;
-}
-
-// A connection of the models that do without baton. Its socket blocks.
-class PlainConnection {
- public:
-  explicit PlainConnection(int fd) : fd_(fd) {}
-
-  // Serves what there is to read; with no flags, all there ever will be. Once
-  // it has returned false the socket is closed.
-  bool Serve(int recv_flags) {
-    std::array<char, 4096> buffer;
-    const auto reply = [this](std::string_view text) {
-      return send(fd_, text.data(), text.size(), MSG_NOSIGNAL) ==
-             std::ssize(text);
-    };
-    for (;;) {
-      const ssize_t size = recv(fd_, buffer.data(), buffer.size(), recv_flags);
-      if (size < 0 && errno == EAGAIN) return true;
-      if (size <= 0 ||
-          session_.Consume({buffer.data(), static_cast<size_t>(size)}, reply) !=
-              serve::JobSession::Next::kRead) {
-        close(fd_);
-        return false;
-      }
-      if (recv_flags != 0 && size < std::ssize(buffer)) return true;
-    }
-  }
-
-  // Keeps a connection on one worker of a pool at a time, which EPOLLONESHOT
-  // would take a system call a request to do. True if it needs a worker.
-  bool NoteEdge() { return edges_.fetch_add(1) == 0; }
-  void ServeEdges() {
-    for (int seen = edges_.load(); seen > 0 && Serve(MSG_DONTWAIT);) {
-      seen = edges_.fetch_sub(seen) - seen;
-    }
-  }
-
- private:
-  const int fd_;
-  std::atomic<int> edges_{0};
-  serve::JobSession session_;
-};
-
-// Edge-triggered, with one read and one write a request. Records of closed
-// connections are kept, since a sample makes each connection once.
-template <class OnEdge>
-[[noreturn]] void RunEpollLoop(int listener, OnEdge on_edge) {
-  std::deque<PlainConnection> connections;
-  const int epoll = epoll_create1(0);
-  const auto add = [epoll](int fd, PlainConnection* connection) {
-    epoll_event event{.events = EPOLLIN | EPOLLET, .data = {.ptr = connection}};
-    epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event);
-  };
-  add(listener, nullptr);
-  for (std::array<epoll_event, 128> events;;) {
-    const int count = epoll_wait(epoll, events.data(), events.size(), -1);
-    for (int i = 0; i < count; ++i) {
-      if (void* const connection = events[i].data.ptr; connection != nullptr) {
-        on_edge(*static_cast<PlainConnection*>(connection));
-        continue;
-      }
-      for (int fd = 0; (fd = accept(listener, nullptr, nullptr)) >= 0;) {
-        add(fd, &connections.emplace_back(fd));
-      }
-    }
-  }
 }
 
 // Runs `body` in a fiber, as a server that can be stopped would.
@@ -122,47 +54,96 @@ absl::Status SpawnPerConnection(Socket listener) {
   }
 }
 
+// Hands each connection that has input to `post`, as a task.
+template <class Post>
+[[noreturn]] void FeedFromEpoll(int listener, Post post) {
+  EpollServer(listener).Run(
+      EpollServer::kBatch, [&post](PlainConnection& connection) {
+        if (connection.NoteEdge()) {
+          post([&connection] { connection.ServeEdges(); });
+        }
+      });
+}
+
+enum class Has { kThreads, kFibers };
+
+ServerModel Model(std::string name, Has has, int (*serve)(int listener)) {
+  return {std::move(name), [has, serve](const Duties& duties) {
+            if (const int file = duties.compaction_file; file >= 0) {
+              if (has == Has::kFibers && duties.compact_in_fiber) {
+                Spawn([file] { Compact(file); }).Detach();
+              } else {
+                std::thread(Compact, file).detach();
+              }
+            }
+            return serve(duties.listener);
+          }};
+}
+
 }  // namespace
 
 ServerModel ServeModel() {
-  return {"baton Serve",
-          [](int listener) { return RunInFiber(listener, ServeJobs); }};
+  return Model("baton Serve", Has::kFibers,
+               [](int listener) { return RunInFiber(listener, ServeJobs); });
 }
 
 ServerModel FiberPerConnectionModel() {
-  return {"baton fiber per connection", [](int listener) {
-            return RunInFiber(listener, SpawnPerConnection);
-          }};
+  return Model("baton fiber per connection", Has::kFibers, [](int listener) {
+    return RunInFiber(listener, SpawnPerConnection);
+  });
 }
 
-ServerModel EpollLoopModel() {
-  return {"epoll loop", [](int listener) -> int {
-            RunEpollLoop(listener, [](PlainConnection& connection) {
-              connection.Serve(MSG_DONTWAIT);
-            });
-          }};
+ServerModel ExecutorModel() {
+  return Model("baton Executor", Has::kFibers, [](int listener) -> int {
+    Executor executor;  // Its queue has no bound, so it refuses nothing.
+    FeedFromEpoll(listener, [&executor](auto task) {
+      executor.Schedule(task).IgnoreError();
+    });
+  });
 }
 
-ServerModel EpollPoolModel(int threads) {
-  return {absl::StrCat("epoll + pool of ", threads),
-          [threads](int listener) -> int {
-            GrowFutexHash();
-            PlainPool pool(threads);
-            RunEpollLoop(listener, [&pool](PlainConnection& connection) {
-              if (!connection.NoteEdge()) return;
-              pool.Post([&connection] { connection.ServeEdges(); });
-            });
-          }};
+ServerModel FollowersModel() {
+  return Model(absl::StrCat("followers, ", kFollowers, " threads"),
+               Has::kThreads, [](int listener) -> int {
+                 EpollServer server(listener);
+                 const auto follow = [&server] {
+                   server.Run(1, [](PlainConnection& connection) {
+                     if (connection.NoteEdge()) connection.ServeEdges();
+                   });
+                 };
+                 for (int i = 1; i < kFollowers; ++i) {
+                   std::thread(follow).detach();
+                 }
+                 follow();
+                 return EXIT_FAILURE;
+               });
 }
 
 ServerModel ThreadPerConnectionModel() {
-  return {"thread per connection", [](int listener) {
-            fcntl(listener, F_SETFL, 0);
-            for (int fd = 0; (fd = accept(listener, nullptr, nullptr)) >= 0;) {
-              std::thread([fd] { PlainConnection(fd).Serve(0); }).detach();
-            }
-            return FailWith(absl::ErrnoToStatus(errno, "accept"));
-          }};
+  return Model("thread per connection", Has::kThreads, [](int listener) {
+    fcntl(listener, F_SETFL, 0);
+    for (int fd = 0; (fd = accept(listener, nullptr, nullptr)) >= 0;) {
+      std::thread([fd] { PlainConnection(fd).Serve(0); }).detach();
+    }
+    return FailWith(absl::ErrnoToStatus(errno, "accept"));
+  });
+}
+
+ServerModel EpollPoolModel() {
+  return Model(absl::StrCat("epoll + pool of ", kPoolThreads), Has::kThreads,
+               [](int listener) -> int {
+                 PlainPool pool(kPoolThreads);
+                 FeedFromEpoll(listener,
+                               [&pool](auto task) { pool.Post(task); });
+               });
+}
+
+ServerModel EpollLoopModel() {
+  return Model("epoll loop", Has::kThreads, [](int listener) -> int {
+    EpollServer(listener).Run(
+        EpollServer::kBatch,
+        [](PlainConnection& connection) { connection.Serve(MSG_DONTWAIT); });
+  });
 }
 
 ServerModel GoServerModel() {
@@ -170,30 +151,32 @@ ServerModel GoServerModel() {
 #include "tools/bench/server/server.go.inc"
   );
   return {"Go",
-          [](int listener) {
-            fcntl(listener, F_SETFD, 0);
-            return program.Exec({absl::StrCat(listener),
+          [](const Duties& duties) {
+            fcntl(duties.listener, F_SETFD, 0);
+            fcntl(duties.compaction_file, F_SETFD, 0);
+            return program.Exec({absl::StrCat(duties.listener),
                                  absl::StrCat(SpinsFor(absl::Milliseconds(1))),
-                                 std::string(serve::kJobDone)});
+                                 std::string(serve::kJobDone),
+                                 absl::StrCat(duties.compaction_file),
+                                 absl::StrCat(kCompactionMicros),
+                                 absl::StrCat(kCompactionBytes)});
           },
           [] { return program.Build(); }};
 }
 
-absl::StatusOr<RunningServer> StartServer(const ServerModel& model, int cpu) {
-  kernel::SocketAddress address;
-  auto* loopback = reinterpret_cast<sockaddr_in*>(address.get());
-  loopback->sin_family = AF_INET;
-  loopback->sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  const int listener = kernel::Listen(address);
-  if (listener < 0) return absl::ErrnoToStatus(-listener, "listen");
-  kernel::GetLocalAddress(listener, &address);
-  absl::StatusOr<Child> child = Child::Start([&] {
-    PinTo(cpu);
-    return model.serve(listener);
-  });
-  close(listener);
-  if (!child.ok()) return child.status();
-  return RunningServer{*std::move(child), ntohs(loopback->sin_port)};
+Models BatonModels() {
+  return {ServeModel(), FiberPerConnectionModel(), ExecutorModel()};
+}
+
+Models PeerModels() {
+  return {FollowersModel(), ThreadPerConnectionModel(), EpollPoolModel(),
+          EpollLoopModel(), GoServerModel()};
+}
+
+Models AllModels() {
+  Models models = BatonModels();
+  for (ServerModel& peer : PeerModels()) models.push_back(std::move(peer));
+  return models;
 }
 
 }  // namespace baton::bench

@@ -3,37 +3,48 @@
 #ifndef BATON_TOOLS_BENCH_SERVER_MODELS_H_
 #define BATON_TOOLS_BENCH_SERVER_MODELS_H_
 
-#include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "tools/bench/harness/child.h"
 
 namespace baton::bench {
 
+// What a server is given to do.
+struct Duties {
+  int listener = -1;  // It does not block.
+  // If this is a file, the server also runs Compact on it: in a thread, or in
+  // a fiber if it has fibers and is asked to.
+  int compaction_file = -1;
+  bool compact_in_fiber = false;
+};
+
 struct ServerModel {
   std::string name;
-  // Serves a non-blocking listener for ever, or returns an exit status.
-  std::function<int(int listener)> serve;
+  // Serves for ever, or returns an exit status.
+  std::function<int(const Duties&)> serve;
   std::function<absl::Status()> prepare = nullptr;  // As in Row.
 };
 
+using Models = std::vector<ServerModel>;
+
 ServerModel ServeModel();
 ServerModel FiberPerConnectionModel();
-ServerModel EpollLoopModel();
-ServerModel EpollPoolModel(int threads);
+// An Executor, fed by an epoll loop on a thread that is not baton's.
+ServerModel ExecutorModel();
+
+// Leader/followers: each thread waits in epoll for one event, and handles it.
+ServerModel FollowersModel();
 ServerModel ThreadPerConnectionModel();
+// A pool with a queue, fed by an epoll loop.
+ServerModel EpollPoolModel();
+ServerModel EpollLoopModel();
 ServerModel GoServerModel();
 
-struct RunningServer {
-  Child process;
-  uint16_t port;  // On 127.0.0.1.
-};
-
-// Runs `model` in a process of its own that is confined to `cpu`.
-absl::StatusOr<RunningServer> StartServer(const ServerModel& model, int cpu);
+Models BatonModels();
+Models PeerModels();
+Models AllModels();  // baton's first.
 
 }  // namespace baton::bench
 

@@ -1,7 +1,8 @@
 // The job server in Go, with a goroutine per connection. It parses only what
 // the benchmark sends, because net/http does far more than the C++ servers do.
 //
-// Arguments: the listener's descriptor, spins per millisecond, the response.
+// Arguments: the listener's descriptor, spins per millisecond, the response;
+// then the compaction job's file or -1, and a round's microseconds and bytes.
 package main
 
 import (
@@ -9,6 +10,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 )
@@ -32,17 +34,46 @@ func parameter(line []byte, name string) int {
 	return value
 }
 
-func runJob(request []byte) {
-	line, _, _ := bytes.Cut(request, []byte("\r\n"))
+func compute(micros int) {
 	state := uint64(1)
-	for n := parameter(line, "cpu_us=") * spinsPerMs / 1000; n > 0; n-- {
+	for n := micros * spinsPerMs / 1000; n > 0; n-- {
 		state = state*6364136223846793005 + 1
 	}
 	sink = state
-	if micros := parameter(line, "block_us="); micros > 0 {
-		left := syscall.NsecToTimespec(int64(micros) * 1000)
-		for syscall.Nanosleep(&left, &left) == syscall.EINTR {
+}
+
+func block(micros int) {
+	left := syscall.NsecToTimespec(int64(micros) * 1000)
+	for micros > 0 && syscall.Nanosleep(&left, &left) == syscall.EINTR {
+	}
+}
+
+func runJob(request []byte) {
+	line, _, _ := bytes.Cut(request, []byte("\r\n"))
+	cpuMicros := parameter(line, "cpu_us=")
+	blockMicros := parameter(line, "block_us=")
+	blockFirst := bytes.Contains(line, []byte("first=block"))
+	calls := parameter(line, "calls=")
+	for call := 0; call == 0 || call < calls; call++ {
+		if blockFirst {
+			block(blockMicros)
 		}
+		compute(cpuMicros)
+		if !blockFirst {
+			block(blockMicros)
+		}
+	}
+}
+
+// compact does what Compact does in compaction.cc, on a thread of its own.
+func compact(file, micros, size int) {
+	runtime.LockOSThread()
+	for data := make([]byte, size); ; {
+		compute(micros)
+		if _, err := syscall.Write(file, data); err != nil {
+			log.Fatal(err)
+		}
+		syscall.Fsync(file)
 	}
 }
 
@@ -70,10 +101,18 @@ func serve(conn net.Conn) {
 	}
 }
 
+func argument(index int) int {
+	value, _ := strconv.Atoi(os.Args[index])
+	return value
+}
+
 func main() {
-	fd, _ := strconv.Atoi(os.Args[1])
-	spinsPerMs, _ = strconv.Atoi(os.Args[2])
+	fd := argument(1)
+	spinsPerMs = argument(2)
 	response = []byte(os.Args[3])
+	if file := argument(4); file >= 0 {
+		go compact(file, argument(5), argument(6))
+	}
 	listener, err := net.FileListener(os.NewFile(uintptr(fd), "listener"))
 	for err == nil {
 		var conn net.Conn

@@ -1,10 +1,7 @@
 #include "tools/bench/suites/rows.h"
 
-#include <sched.h>
-
-#include <cerrno>
-#include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -42,12 +39,7 @@ Row::Run OnCpus(int count, Row::Run run) {
     if (std::ssize(cpus) < count) {
       return Skip(absl::StrCat("needs ", count, " CPUs"));
     }
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    for (int i = 0; i < count; ++i) CPU_SET(cpus[i], &set);
-    if (sched_setaffinity(0, sizeof(set), &set) != 0) {
-      return absl::ErrnoToStatus(errno, "sched_setaffinity");
-    }
+    PinTo(std::span(cpus).first(count));
     return run();
   };
 }
@@ -56,15 +48,8 @@ Row::Run BesideBusyProcesses(Row::Run run) {
   return [run = std::move(run)]() -> absl::StatusOr<Sample> {
     std::vector<Child> neighbours;
     for (const int cpu : AllowedCpus()) {
-      absl::StatusOr<Child> neighbour = Child::Start([cpu]() -> int {
-        PinTo(cpu);
-        std::puts("busy");
-        std::fflush(stdout);
-        for (;;) Spin(1000);
-      });
+      absl::StatusOr<Child> neighbour = StartBusyProcess(cpu);
       if (!neighbour.ok()) return neighbour.status();
-      const auto line = neighbour->ReadLine(absl::Seconds(5));
-      if (!line.ok()) return line.status();
       neighbours.push_back(*std::move(neighbour));
     }
     return run();
