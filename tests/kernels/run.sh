@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs baton's tests on other kernels and on Arm, in emulated guests. Run it with
-# `tools/dev test-kernels [--quick] [GUEST...] [TARGET...]`.
+# `tools/dev test-kernels [FLAG...] [GUEST...] [TARGET...]`.
 
 set -euo pipefail
 shopt -s inherit_errexit
@@ -10,6 +10,7 @@ source tools/scripts/packages.sh
 source tools/scripts/results.sh
 source tests/kernels/guest.sh
 source tests/kernels/image.sh
+source tests/kernels/loads.sh
 
 readonly image=$scratch/image
 readonly library_tests='tests(//tests/kernel_shim/... + //tests/sched/... + //tests/io/...
@@ -33,7 +34,7 @@ choose_toolchain() {
   printf '#!/bin/sh\nexec %s-gcc --sysroot="%s" "$@"\n' "$triplet" "$sysroot" >"$sysroot/cc"
   chmod +x "$sysroot/cc"
   bazel_flags=(
-    --platform_suffix=arm64 "--repo_env=CC=$sysroot/cc"
+    --platform_suffix=-arm64 "--repo_env=CC=$sysroot/cc"
     "--repo_env=PKG_CONFIG_LIBDIR=$sysroot/usr/lib/$triplet/pkgconfig"
   )
 }
@@ -55,9 +56,9 @@ list_tests() {
 }
 
 list_jobs() {
-  if ((${#targets[@]} > 0)); then
+  if [[ $scope == targets ]]; then
     list_tests "tests(set(${targets[*]}))"
-  elif $quick; then
+  elif [[ $scope == quick ]]; then
     list_tests "$quick_tests"
     echo "$stress tests/stress/stress --duration=4s --rounds=4"
   else
@@ -82,8 +83,8 @@ run_jobs() {
 }
 
 test_guest() {
-  local arch=amd64 series=$guest kernel
-  [[ $guest != arm64 ]] || arch=arm64 series=6.1
+  local arch=amd64 series=$guest cpus=8 kernel
+  [[ $guest != arm64 ]] || arch=arm64 series=6.1 cpus=4
   echo "=== guest $guest"
   if [[ $(dpkg --print-architecture 2>/dev/null) != amd64 ]]; then
     echo "SKIP [$guest] guests need Debian on x86-64 as their host" >>"$scratch/results"
@@ -95,20 +96,31 @@ test_guest() {
     return
   fi
   choose_toolchain
-  list_jobs >"$scratch/jobs"
-  run_jobs "$scratch/jobs" -accel tcg,thread=multi -smp 8
+  if [[ $scope != loads ]]; then
+    list_jobs >"$scratch/jobs"
+    if $instruction_clock || [[ $arch == arm64 ]]; then
+      # In real time, an Arm guest stops all of its CPUs at every TLB flush, and
+      # on a busy host its tests then time out.
+      run_jobs "$scratch/jobs" -accel tcg -icount shift=3,sleep=off -smp "$cpus"
+    else
+      run_jobs "$scratch/jobs" -accel tcg,thread=multi -smp "$cpus"
+    fi
+  fi
+  if [[ $arch == amd64 && $scope =~ all|loads ]]; then compare_loads; fi
 }
 
-quick=false guests=() targets=()
+scope=all instruction_clock=false guests=() targets=()
 for arg in "$@"; do
   case $arg in
-    --quick) quick=true ;;
+    --quick | --loads) scope=${arg#--} ;;
+    --instruction-clock) instruction_clock=true ;;
     6.1 | 6.12 | arm64) guests+=("$arg") ;;
-    //*) targets+=("$arg") ;;
-    *) die "'$arg' is not --quick, a Bazel target or a guest: 6.1, 6.12 or arm64" ;;
+    //*) scope=targets targets+=("$arg") ;;
+    *) die "'$arg' is not a flag, a guest or a Bazel target; see tools/dev help" ;;
   esac
 done
 ((${#guests[@]} > 0)) || guests=(6.1 6.12 arm64)
 
+touch "$scratch/results"
 for guest in "${guests[@]}"; do test_guest; done
 summarize <"$scratch/results"
