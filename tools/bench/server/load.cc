@@ -22,7 +22,7 @@ namespace baton::bench {
 namespace {
 
 constexpr size_t kFewOutstanding = 8;
-constexpr int64_t kLongestSleepNs = 1'000'000;  // So that a pause stands out.
+constexpr int64_t kHeldUpNs = 200'000;
 constexpr int64_t kPatienceNs = 8'000'000'000;
 
 std::string RequestText(const serve::Job& job) {
@@ -52,15 +52,6 @@ int ConnectToLoopback(uint16_t port) {
 }
 
 }  // namespace
-
-void Tally::Add(const Tally& more) {
-  for (const auto list : {&Tally::short_ns, &Tally::long_ns, &Tally::late_ns}) {
-    (this->*list)
-        .insert((this->*list).end(), (more.*list).begin(), (more.*list).end());
-  }
-  shed += more.shed;
-  pause_ns = std::max(pause_ns, more.pause_ns);
-}
 
 LoadGenerator::LoadGenerator(std::vector<uint16_t> ports, const Mix& mix,
                              uint64_t seed, Waiting waiting)
@@ -131,8 +122,9 @@ void LoadGenerator::Receive(Connection& connection) {
   }
   connection.received += static_cast<size_t>(size);
   if (connection.received < serve::kJobDone.size()) return;
-  (connection.request.kind > kShort ? tally_.long_ns : tally_.short_ns)
-      .push_back(static_cast<double>(NowNs() - connection.request.planned_ns));
+  const auto [planned_ns, kind] = connection.request;
+  (kind > kShort ? tally_.longs : tally_.shorts)
+      .push_back({planned_ns, NowNs() - planned_ns});
   free_.push_back(&connection);
 }
 
@@ -151,10 +143,10 @@ void LoadGenerator::Step(int64_t until_ns) {
     Receive(*static_cast<Connection*>(events[i].data.ptr));
   }
   if (count > 0 || waiting_ == Waiting::kSpin) return;
-  const int64_t left_ns = std::min(until_ns - NowNs(), kLongestSleepNs);
+  const int64_t left_ns = until_ns - NowNs();
   if (left_ns <= 0) return;
   pollfd responses{.fd = epoll_, .events = POLLIN};
-  const timespec left{.tv_nsec = left_ns};
+  const timespec left = absl::ToTimespec(absl::Nanoseconds(left_ns));
   ppoll(&responses, 1, &left, nullptr);
 }
 
@@ -167,7 +159,7 @@ absl::Duration LoadGenerator::Offer(double per_second, absl::Duration duration,
   int64_t now = start;
   for (int64_t next = start; next < end && status_.ok(); Step(next)) {
     const int64_t before = std::exchange(now, NowNs());
-    tally_.pause_ns = std::max(tally_.pause_ns, now - before);
+    if (now - next > kHeldUpNs) tally_.stalls.push_back({before, now});
     if (Outstanding() <= kFewOutstanding) calm = std::min(calm, now);
     for (; next <= now && next < end; next += std::llround(gap_ns(random_))) {
       const Request request = Plan(next);

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "tools/bench/server/stalls.h"
 #include "tools/serve/job.h"
 
 namespace baton::bench {
@@ -30,20 +31,18 @@ struct Mix {
 // What came of the requests since the last TakeTally.
 struct Tally {
   double answered() const {
-    return static_cast<double>(short_ns.size() + long_ns.size());
+    return static_cast<double>(shorts.size() + longs.size());
   }
 
-  void Add(const Tally& more);
-
   // From the planned time of sending to the whole response.
-  std::vector<double> short_ns;
-  std::vector<double> long_ns;
+  std::vector<Timing> shorts;
+  std::vector<Timing> longs;
   // From the planned time to the sending: the generator was held up, or found
   // every connection busy.
   std::vector<double> late_ns;
   int64_t shed = 0;
-  // The longest that the generator itself was kept from running.
-  int64_t pause_ns = 0;
+  // When Offer was itself kept from running while a request was due.
+  std::vector<Interval> stalls;
 };
 
 // After an error, which status() keeps, every call returns at once.
@@ -80,6 +79,7 @@ class LoadGenerator {
   // Waits for the requests that Offer or Saturate left outstanding.
   void Finish();
 
+  const Tally& tally() const { return tally_; }
   Tally TakeTally();
   const absl::Status& status() const { return status_; }
 

@@ -75,7 +75,8 @@ void AddLoad(Suite& suite, const Load& load, const Settings& settings) {
                           {"long_p99", "p99"},
                           {"long_p999", "p99.9"},
                           {"cpu", "CPU/request"},
-                          {"late_p99", "sent late p99"}},
+                          {"late_p99", "sent late p99"},
+                          {"stalled", "% stalled", Unit::kCount}},
               .samples = 7};
   if (HasCompaction(load)) {
     table.metrics.push_back({"compactions", "job's rounds", Unit::kPerSecond});

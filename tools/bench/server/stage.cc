@@ -126,10 +126,4 @@ double Stage::CompactionRounds() const {
   return file >= 0 ? bench::CompactionRounds(file) : NAN;
 }
 
-double Stage::StolenTicks() const {
-  double sum = 0;
-  for (const int cpu : cpus_) sum += ReadCpuTicks(cpu).stolen;
-  return sum;
-}
-
 }  // namespace baton::bench

@@ -60,6 +60,7 @@ class Stage {
                                     const Setting& setting, const Mix& mix,
                                     uint64_t seed, Scenario scenario);
 
+  const std::vector<int>& cpus() const { return cpus_; }  // The servers'.
   std::vector<uint16_t> ports() const;
 
   // Sums over the servers. `field` is as in ProcessStatus.
@@ -67,7 +68,6 @@ class Stage {
   double Status(std::string_view field) const;
 
   double CompactionRounds() const;  // NaN if there is no such job.
-  double StolenTicks() const;       // From the servers' CPUs, by a hypervisor.
 
  private:
   Stage() = default;
