@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <string>
@@ -24,6 +25,7 @@
 #include "tools/bench/harness/measure.h"
 #include "tools/bench/harness/runner.h"
 #include "tools/bench/output/grid.h"
+#include "tools/bench/output/svg.h"
 
 namespace baton::bench {
 namespace {
@@ -76,6 +78,23 @@ TEST(Statistics, ValuesKeepThreeDigitsInAFittingUnit) {
   EXPECT_EQ(FormatValue(1234567, Unit::kCount), "1,234,567");
   EXPECT_EQ(FormatValue(0.01234, Unit::kCount), "0.0123");
   EXPECT_EQ(FormatValue(NAN, Unit::kBytes), "-");
+}
+
+TEST(Statistics, TheBestPeerIsChosenAmongThoseMeasured) {
+  const std::map<std::string, Sample> rows = {
+      {"baton", {{"tail", 10}, {"cpu", 6}}},
+      {"absent", {{"tail", NAN}, {"cpu", NAN}}},
+      {"quick", {{"tail", 20}, {"cpu", 4}}},
+      {"cheap", {{"tail", 50}, {"cpu", 1}}}};
+  const Medians of = [&](const Cell& cell) {
+    return rows.at(cell.row).at(cell.metric);
+  };
+  const std::vector<std::string> peers = {"absent", "quick", "cheap"};
+  EXPECT_EQ(OverBest({"t", "baton", "tail"}, peers, "tail")(of), 0.5);
+  EXPECT_EQ(OverBest({"t", "baton", "cpu"}, peers, "tail")(of), 1.5);
+  EXPECT_EQ(OverBest({"t", "baton", "tail"}, peers, "tail", true)(of), 0.2);
+  EXPECT_TRUE(
+      std::isnan(OverBest({"t", "baton", "cpu"}, {"absent"}, "cpu")(of)));
 }
 
 TEST(Statistics, ADisturbedSuiteSaysSo) {
@@ -324,6 +343,27 @@ TEST(Command, TheReportHoldsThePlot) {
   EXPECT_THAT(Contents(plot), HasSubstr("<title>peer: 75.0 µs</title>"));
   EXPECT_THAT(Contents(plot), Not(HasSubstr("nan")));
   EXPECT_THAT(Contents(report), HasSubstr(Contents(plot)));
+}
+
+TEST(Plot, TheMatrixHasABandForEachLoadWithAPeer) {
+  const auto row = [](const char* name, double time) {
+    return RowResult{name, {{{"time", time}}, {{"time", 3 * time}}}};
+  };
+  SuiteResult suite{
+      .tables = {{.name = "both",
+                  .rows = {row("baton", 500),
+                           row("slow", 4000),
+                           row("fast", 1000),
+                           {"absent"}}},
+                 {.name = "alone", .rows = {row("baton", 500)}}},
+      .matrix = {"Tails", "time", {"both", "alone", "unselected"}}};
+  const std::string svg = MatrixPlot(suite);
+  EXPECT_THAT(svg, HasSubstr("<title>slow: 8.00 µs</title>"));
+  EXPECT_THAT(svg, HasSubstr(">2.00 µs</text>"));  // The best peer's.
+  EXPECT_THAT(svg, Not(HasSubstr("alone")));
+  EXPECT_THAT(svg, Not(HasSubstr("nan")));
+  suite.matrix.tables = {"alone"};
+  EXPECT_EQ(MatrixPlot(suite), "");
 }
 
 TEST(Command, APlotThatCannotBeDrawnLeavesFilesAlone) {

@@ -42,15 +42,16 @@ TEST_P(SuiteSmoke, EveryRowGivesItsFigure) {
 // The rows left out take seconds or thousands of threads.
 INSTANTIATE_TEST_SUITE_P(
     All, SuiteSmoke,
-    testing::Values(Smoke{"switch", "ring-2/|ring-16/baton|watchdog/"},
-                    Smoke{"spawn", "batch/|/baton"},
-                    Smoke{"forkjoin", "/(baton|TBB|Boost)"},
-                    Smoke{"scaling", "cpus-1/baton"}, Smoke{"sync", "."},
-                    Smoke{"executor", "."},
-                    Smoke{"preempt", "(start|timer)/(baton$|thread)"},
-                    Smoke{"blocking", "takeover/|handoff/|busy/pool of 64"},
-                    Smoke{"memory", "queued/"},
-                    Smoke{"growth", ", (100000|900|500)$"}),
+    testing::Values(
+        Smoke{"switch", "ring-2/|ring-16/baton"},
+        Smoke{"spawn", "batch/|/baton"},
+        Smoke{"forkjoin", "/(baton|TBB|Boost)"},
+        Smoke{"scaling", "cpus-1/baton"}, Smoke{"sync", "."},
+        Smoke{"executor", "."},
+        Smoke{"preempt", "(start|timer)/(baton$|thread)|task-250/baton"},
+        Smoke{"blocking", "takeover/|busy/pool of 64"}, Smoke{"idle", "kernel"},
+        Smoke{"server", "mixed-13000/baton Serve|trivial-64/epoll loop"},
+        Smoke{"memory", "queued/"}, Smoke{"growth", ", (100000|900|500)$"}),
     [](const auto& smoke) { return smoke.param.suite; });
 
 }  // namespace

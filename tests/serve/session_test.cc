@@ -5,6 +5,8 @@
 
 #include "gmock/gmock.h"
 #include "tests/serve/request.h"
+#include "tools/bench/harness/measure.h"
+#include "tools/serve/job.h"
 #include "tools/serve/job_session.h"
 
 namespace baton::test {
@@ -56,10 +58,30 @@ TEST(JobSession, RefusesAbsurdParametersAndGoesOn) {
   for (const std::string query :
        {"cpu_us=-1", "cpu_us=", "cpu_us", "cpu_us=1x", "cpu_us=1e3",
         "block_us=10000001", "cpu_us=99999999999999999999", "cpu_ms=1",
-        "cpu_us=1&cpu_us=1"}) {
+        "cpu_us=1&cpu_us=1", "first=", "first=sleep", "first=cpu&first=block",
+        "calls=0", "calls=10001", "calls=1&calls=1", "calls=2&block_us=5000001",
+        "cpu_us=4294967295&calls=2"}) {
     EXPECT_THAT(Outcomes(Get("/job?" + query) + Get("/job")),
                 ElementsAre("400", "200"))
         << query;
+  }
+}
+
+TEST(Job, AQueryReadsBackAsItsJob) {
+  constexpr serve::Job kJob = {
+      .cpu_us = 5, .block_us = 300, .block_first = true, .calls = 2};
+  EXPECT_EQ(serve::ParseJob("calls=2&first=block&block_us=300&cpu_us=5"), kJob);
+  EXPECT_EQ(serve::ParseJob("first=cpu&calls=1"), serve::Job{});
+  EXPECT_EQ(serve::ParseJob(serve::JobQuery(kJob)), kJob);
+  EXPECT_EQ(serve::JobQuery({}), "");
+  EXPECT_TRUE(serve::ParseJob("calls=2&block_us=5000000").has_value());
+}
+
+TEST(Job, SleepsOnceForEachCall) {
+  for (const bool block_first : {false, true}) {
+    const int64_t start = bench::NowNs();
+    serve::RunJob({.block_us = 2000, .block_first = block_first, .calls = 5});
+    EXPECT_GE(bench::NowNs() - start, 10'000'000);
   }
 }
 

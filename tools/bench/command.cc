@@ -50,8 +50,9 @@ void Declare(cli::CommandLine& line, std::span<const NamedSuite> suites,
   std::string description =
       "Measures baton beside its peers, interleaved in one run, and judges "
       "its\n"
-      "targets. All suites together take a few minutes, on an otherwise idle\n"
-      "machine. Go is measured if `go` is on PATH.\n\nSuites:";
+      "targets. All suites together take a quarter of an hour, on an "
+      "otherwise\n"
+      "idle machine. Go is measured if `go` is on PATH.\n\nSuites:";
   for (const NamedSuite& suite : suites) {
     absl::StrAppendFormat(&description, "\n  %-9s %s", suite.name,
                           suite.summary);
@@ -69,8 +70,9 @@ void Declare(cli::CommandLine& line, std::span<const NamedSuite> suites,
   line.AddString("report", "FILE", &flags.report,
                  "also write an HTML page with plots");
   line.AddString("plot", "FILE", &flags.plot,
-                 "also write the server suite's latency plot as SVG");
+                 "also plot the server suite's loads as SVG");
   line.AddExample("--quick", "switch and spawn costs, in a few seconds");
+  line.AddExample("--quick server", "every server on every load, in minutes");
   line.AddExample("--filter='spawn/batch/(baton|go)'", "compare a few rows");
   line.AddExample("--report=bench.html", "run everything and plot it");
 }
@@ -104,7 +106,7 @@ absl::StatusOr<std::vector<Selection>> SelectRows(
   const auto found = FindSuites(suites, flags);
   if (!found.ok()) return found.status();
   std::vector<Selection> selections;
-  bool has_sweep = false;
+  bool has_plot = false;
   for (const NamedSuite* named : *found) {
     Selection selection{named, named->build(flags.settings)};
     for (const Table& table : selection.suite.tables) {
@@ -114,14 +116,15 @@ absl::StatusOr<std::vector<Selection>> SelectRows(
       }
     }
     if (selection.ids.empty()) continue;
-    has_sweep |= !selection.suite.sweeps.empty();
+    has_plot |= !selection.suite.sweeps.empty() ||
+                !selection.suite.matrix.tables.empty();
     selections.push_back(std::move(selection));
   }
   if (selections.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "no row matches '", flags.filter, "'; --list names the rows"));
   }
-  if (!flags.plot.empty() && !has_sweep) {
+  if (!flags.plot.empty() && !has_plot) {
     return absl::InvalidArgumentError("--plot needs the server suite");
   }
   return selections;
@@ -193,12 +196,14 @@ RunResult RunSelections(const std::vector<Selection>& selections,
 
 absl::Status WritePlot(const RunResult& run, const std::string& path) {
   for (const SuiteResult& suite : run.suites) {
-    if (suite.sweeps.empty()) continue;
-    const std::string svg = SweepPlot(suite, suite.sweeps.front());
+    std::string svg = MatrixPlot(suite);
+    for (const Sweep& sweep : suite.sweeps) {
+      if (svg.empty()) svg = SweepPlot(suite, sweep);
+    }
     if (!svg.empty()) return WriteFile(path, "we", svg);
   }
   return absl::FailedPreconditionError(
-      "nothing to plot: no row was measured at two loads");
+      "nothing to plot: no peer was measured, and no row at two loads");
 }
 
 absl::Status FirstFailure(const RunResult& run) {

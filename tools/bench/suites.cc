@@ -17,6 +17,7 @@ int BenchMain(cli::CommandLine& line) {
       {"executor", "in place of a thread pool", ExecutorSuite},
       {"preempt", "beside tasks that never yield", PreemptSuite},
       {"blocking", "tasks that block in the kernel", BlockingSuite},
+      {"idle", "CPU time while every task sleeps", IdleSuite},
       {"server", "tail latency and CPU per request, on sockets", ServerSuite},
       {"memory", "the size of a fiber", MemorySuite},
       {"growth", "cost at ten times the usual size", GrowthSuite},

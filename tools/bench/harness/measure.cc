@@ -106,18 +106,6 @@ double ProcessStatus(std::string_view field, pid_t pid) {
   return NAN;
 }
 
-CpuTicks ReadCpuTicks(std::optional<int> cpu) {
-  const std::string wanted = cpu ? absl::StrCat("cpu", *cpu) : "cpu";
-  std::ifstream file("/proc/stat");
-  for (std::string label; file >> label && label != wanted;) {
-    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-  }
-  CpuTicks ticks;
-  // The eighth column is the stolen time; those after it repeat earlier ones.
-  for (int i = 0; i < 8 && file >> ticks.stolen; ++i) ticks.all += ticks.stolen;
-  return ticks;
-}
-
 Meter::Meter()
     : switches_(KernelSwitches()),
       system_calls_(SystemCalls()),

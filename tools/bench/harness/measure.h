@@ -6,7 +6,6 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -28,15 +27,6 @@ int64_t ProcessCpuNs(pid_t pid = 0);
 // The number on a line of /proc/PID/status, such as "Threads" or "VmRSS", with
 // sizes in bytes; 0 is the caller. NaN if it cannot be read.
 double ProcessStatus(std::string_view field, pid_t pid = 0);
-
-// Time since boot, in the ticks of /proc/stat, which are 10 ms.
-struct CpuTicks {
-  double all = 0;
-  double stolen = 0;  // Withheld by a hypervisor.
-};
-
-// Of one CPU; or of all, by default.
-CpuTicks ReadCpuTicks(std::optional<int> cpu = std::nullopt);
 
 // Measures the whole process from its construction on.
 class Meter {

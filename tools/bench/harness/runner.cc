@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "tools/bench/harness/child.h"
-#include "tools/bench/harness/measure.h"
 
 namespace baton::bench {
 namespace {
@@ -23,6 +23,22 @@ struct Job {
   int samples;
   RowResult result;
 };
+
+// Ticks of all CPUs since boot.
+struct CpuTicks {
+  double all = 0;
+  double stolen = 0;
+};
+
+CpuTicks ReadCpuTicks() {
+  std::ifstream file("/proc/stat");
+  std::string label;
+  file >> label;
+  CpuTicks ticks;
+  // The eighth column is the stolen time; those after it repeat earlier ones.
+  for (int i = 0; i < 8 && file >> ticks.stolen; ++i) ticks.all += ticks.stolen;
+  return ticks;
+}
 
 void TakeSample(Job& job) {
   absl::StatusOr<Sample> sample =

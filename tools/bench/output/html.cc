@@ -1,6 +1,7 @@
 #include "tools/bench/output/html.h"
 
 #include "absl/strings/str_cat.h"
+#include "tools/bench/output/drawing.h"
 #include "tools/bench/output/grid.h"
 #include "tools/bench/output/svg.h"
 
@@ -89,7 +90,7 @@ std::string SuiteToHtml(const SuiteResult& suite) {
   std::string html =
       absl::StrCat(Element("h2", suite.name + ": " + suite.summary,
                            " id='" + EscapeMarkup(suite.name) + "'"),
-                   "\n", Cells(targets), Notes(targets));
+                   "\n", MatrixPlot(suite), Cells(targets), Notes(targets));
   for (const Sweep& sweep : suite.sweeps) {
     absl::StrAppend(&html, "<p>", SweepPlot(suite, sweep), "</p>\n");
   }

@@ -1,58 +1,19 @@
 #include "tools/bench/output/svg.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "tools/bench/harness/measure.h"
+#include "tools/bench/output/drawing.h"
 #include "tools/bench/output/grid.h"
-#include "tools/bench/output/text.h"
 
 namespace baton::bench {
 namespace {
 
-constexpr double kWidth = 800;
-constexpr double kCharWidth = 7.2;  // Generous for 13px sans-serif.
-constexpr const char* kInk = "#1f2328";
-constexpr const char* kRule = "#e1e4e8";
 constexpr const char* kPeerBar = "#aab2bb";
-// Okabe and Ito's colours, which stay distinct to the colour-blind. The first
-// is the baseline's.
-constexpr std::array kColours = {"#0072b2", "#d55e00", "#009e73", "#e69f00",
-                                 "#cc79a7", "#56b4e9", "#555555"};
-
-// The white ground keeps the plot legible on a dark page.
-std::string Document(std::string_view title, double height,
-                     const std::string& body) {
-  return absl::StrFormat(
-      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %g %g' width='%g' "
-      "height='%g' role='img' font-family='system-ui,sans-serif' "
-      "font-size='13' fill='%s'>\n<title>%s</title>\n"
-      "<rect width='100%%' height='100%%' fill='#fff'/>\n%s</svg>\n",
-      kWidth, height, kWidth, height, kInk, EscapeMarkup(title), body);
-}
-
-// `y` is the middle of the text.
-std::string Text(double x, double y, std::string_view text, const char* anchor,
-                 const std::string& attributes = "") {
-  return absl::StrFormat(
-      "<text x='%.1f' y='%.1f' dy='.35em' text-anchor='%s'%s>%s</text>\n", x, y,
-      anchor, attributes, EscapeMarkup(text));
-}
-
-std::string Line(double x1, double y1, double x2, double y2,
-                 const char* colour) {
-  return absl::StrFormat("<path d='M%.1f %.1fL%.1f %.1f' stroke='%s'/>\n", x1,
-                         y1, x2, y2, colour);
-}
-
-double LabelWidth(std::string_view text) {
-  return std::min(static_cast<double>(TextWidth(text)) * kCharWidth, 320.0);
-}
 
 // One bar far longer than several others would flatten them, so it is cut.
 double AxisEnd(std::vector<double> lengths) {
@@ -61,15 +22,6 @@ double AxisEnd(std::vector<double> lengths) {
       lengths.size() > 3 && lengths[1] > 0 && lengths[0] > 5 * lengths[1];
   return cut ? 1.5 * lengths[1] : lengths[0];
 }
-
-// Maps one interval onto another.
-struct Scale {
-  double operator()(double value) const {
-    return std::lerp(begin, end, (value - low) / (high - low));
-  }
-
-  double low, high, begin, end;
-};
 
 struct Point {
   double x, y;
@@ -159,18 +111,6 @@ std::string DrawSeries(const Series& series, size_t index, const Scale& x,
 
 }  // namespace
 
-std::string EscapeMarkup(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    if (std::string_view("&<>\"'").find(c) != std::string_view::npos) {
-      absl::StrAppend(&escaped, "&#", int{c}, ";");
-    } else {
-      escaped += absl::ascii_iscntrl(static_cast<unsigned char>(c)) ? ' ' : c;
-    }
-  }
-  return escaped;
-}
-
 std::string BarPlot(const TableResult& table) {
   const Metric& metric = table.metrics.front();
   std::vector<const RowResult*> rows;
@@ -199,7 +139,7 @@ std::string BarPlot(const TableResult& table) {
     absl::StrAppendFormat(
         &body, "<rect x='%.1f' y='%.1f' width='%.1f' height='16' fill='%s'/>\n",
         left, y - 8, std::max(1.0, at(0.5) - left),
-        row->name.starts_with("baton") ? kColours[0] : kPeerBar);
+        row->is_baton() ? kColours[0] : kPeerBar);
     if (row->Median(metric.key) > longest) {
       absl::StrAppendFormat(
           &body,

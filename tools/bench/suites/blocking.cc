@@ -75,12 +75,6 @@ Table TakeoverTable() {
   return table;
 }
 
-Table HandoffTable() {
-  Table table{"handoff", "For scale: a handoff between two fibers on one CPU"};
-  table.Add("baton", OnCpus(1, InFiber([] { return ChannelRing(2); })));
-  return table;
-}
-
 Table SleepersTable(const char* name, const char* title) {
   constexpr Batch kBatch = {
       .tasks = 5000, .kind = Batch::kBlock, .amount = 1'000'000};
@@ -105,14 +99,12 @@ Suite BlockingSuite(const Settings& /*settings*/) {
       SleepersTable("busy", "The same beside a busy process on every CPU");
   busy.samples = 3;
   for (Row& row : busy.rows) row.run = BesideBusyProcesses(std::move(row.run));
-  return {.tables = {TakeoverTable(), HandoffTable(), idle, busy},
-          .targets = {
-              AtMost(6, "median takeover, in handoffs",
-                     Ratio({"takeover", "baton", "p50"}, {"handoff", "baton"})),
-              AtMost(1.2, "baton / pool of 64",
-                     Ratio({"idle", "baton"}, {"idle", "pool of 64"})),
-              AtMost(2, "baton / pool of 64, beside busy processes",
-                     Ratio({"busy", "baton"}, {"busy", "pool of 64"}))}};
+  return {
+      .tables = {TakeoverTable(), idle, busy},
+      .targets = {AtMost(1.2, "baton / pool of 64",
+                         Ratio({"idle", "baton"}, {"idle", "pool of 64"})),
+                  AtMost(2, "baton / pool of 64, beside busy processes",
+                         Ratio({"busy", "baton"}, {"busy", "pool of 64"}))}};
 }
 
 }  // namespace baton::bench

@@ -38,6 +38,36 @@ Table ScheduleTable() {
   return table;
 }
 
+// A fiber for each CPU schedules tasks on the one executor.
+Row::Run FedFromEach(int cpus) {
+  constexpr int kEach = 2000;
+  const int64_t spins = SpinsFor(absl::Microseconds(1));
+  return OnCpus(cpus, InFiber([=] {
+                  Executor executor;
+                  const auto feed = [&] {
+                    for (int i = 0; i < kEach; ++i) {
+                      Must(executor.Schedule([spins] { Spin(spins); }));
+                    }
+                  };
+                  return Repeat([&] {
+                    Scope feeders;
+                    for (int i = 0; i < cpus; ++i) feeders.Spawn(feed);
+                    Must(feeders.Join());
+                    Must(executor.Drain());
+                    return cpus * kEach;
+                  });
+                }));
+}
+
+Table FedTable() {
+  Table table{"fed",
+              "One Executor, fed tasks of 1 µs from every CPU: one task",
+              {kTime, kCpu, kSwitches}};
+  table.Add("baton, one CPU", FedFromEach(1));
+  table.Add("baton, two CPUs", FedFromEach(2));
+  return table;
+}
+
 // A fiber is held to the faster of Asio's two ways.
 Formula GainOverAsio(std::string row) {
   return [row = std::move(row)](const Medians& of) {
@@ -78,13 +108,16 @@ void AddLoop(Suite& suite, const std::string& name, std::string title,
 
 Suite ExecutorSuite(const Settings& /*settings*/) {
   Suite suite{
-      .tables = {ScheduleTable()},
+      .tables = {ScheduleTable(), FedTable()},
       .targets = {AtLeast(1.5, "Asio / Scope", GainOverAsio("baton Scope")),
                   AtLeast(1.5, "Asio / Executor, from a fiber",
                           GainOverAsio("baton Executor, from a fiber")),
                   AtLeast(1.5, "Asio / Executor, from a thread",
                           Ratio({"batch", "Asio, from a thread"},
-                                {"batch", "baton Executor, from a thread"}))}};
+                                {"batch", "baton Executor, from a thread"})),
+                  AtLeast(1.7, "one Executor's tasks on two CPUs / on one",
+                          Ratio({"fed", "baton, one CPU"},
+                                {"fed", "baton, two CPUs"}))}};
   AddLoop(suite, "fine", "A loop of 200,000 iterations of 10 multiplications",
           200'000, 10, /*uneven=*/false);
   AddLoop(suite, "uneven",

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "runtime/sched/config.h"
 #include "tools/bench/peers/go.h"
 #include "tools/bench/peers/threads.h"
@@ -16,6 +17,7 @@
 namespace baton::bench {
 namespace {
 
+constexpr int kMostLoops = 4;  // Endless ones, for each slot.
 constexpr int64_t kTimerSleepNs = 500'000;
 constexpr int64_t kTimerRunNs = 300'000'000;
 
@@ -73,6 +75,26 @@ Sample MeasureStartDelays(Pool&& pool, int loops) {
   return SummarizeDelays(delays);
 }
 
+// From posting a task that computes for `spins` to its end, beside one loop.
+template <class Pool>
+Sample MeasureTaskTimes(Pool&& pool, int64_t spins) {
+  constexpr int kTasks = 100;
+  std::vector<double> times(kTasks);
+  const EndlessLoops endless(pool, 1);
+  std::minstd_rand random;
+  for (double& time : times) {
+    BlockFor(absl::Microseconds(1000 + random() % 2000));
+    Countdown left(1);
+    pool.Post([&time, &left, spins, posted = NowNs()] {
+      Spin(spins);
+      time = static_cast<double>(NowNs() - posted);
+      left.Arrive();
+    });
+    left.Wait();
+  }
+  return SummarizeDelays(times);
+}
+
 // How late `sleep` returns, again and again.
 Sample MeasureLateness(void (*sleep)(absl::Duration)) {
   std::vector<double> delays;
@@ -91,7 +113,7 @@ Sample MeasureFiberLateness() {
 
 // Runs `measure` on the main thread, telling it the number of slots, and adds
 // the time slice to its sample.
-Row::Run WithRuntime(Sample (*measure)(int slots),
+Row::Run WithRuntime(const std::function<Sample(int slots)>& measure,
                      const Options& options = {}) {
   return [=] {
     const internal::Config config = internal::ResolveConfig(options).value();
@@ -102,20 +124,32 @@ Row::Run WithRuntime(Sample (*measure)(int slots),
   };
 }
 
+// Names baton's row with so many endless loops for each slot.
+std::string LoopsRow(int loops) {
+  return loops == 1 ? "baton" : absl::StrCat("baton, ", loops, " loops a slot");
+}
+
 Table StartTable() {
   Table table{.name = "start",
               .title =
                   "With an endless loop for each CPU: from a thread "
                   "posting a task to its start",
               .metrics = {kP99, kP50, kMax},
-              .samples = 3};
-  const auto on_fibers = [](int slots) {
-    return MeasureStartDelays(FiberPerTask{}, slots);
+              .samples = 5};
+  const auto on_fibers = [](int loops, const Options& options = {}) {
+    return WithRuntime(
+        [loops](int slots) {
+          return MeasureStartDelays(FiberPerTask{}, loops * slots);
+        },
+        options);
   };
+  for (int loops = 1; loops <= kMostLoops; ++loops) {
+    table.Add(LoopsRow(loops), on_fibers(loops));
+  }
+  table.Add("baton, kTick", on_fibers(1, {.preemption = Preemption::kTick}));
+  table.Add("baton, kSignal",
+            on_fibers(1, {.preemption = Preemption::kSignal}));
   const int cpus = PoolSize(kThreadPerCpu);
-  table.Add("baton", WithRuntime(on_fibers));
-  table.Add("baton, kTick",
-            WithRuntime(on_fibers, {.preemption = Preemption::kTick}));
   table.Add("pool, thread per CPU",
             [=] { return MeasureStartDelays(PlainPool(cpus), cpus); });
   table.Add("pool of 64", [=] {
@@ -132,12 +166,14 @@ Table TimerTable() {
                   "With an endless loop for each CPU: how late a sleep of "
                   "500 µs ends",
               .metrics = {kP99, kP50, kMax},
-              .samples = 3};
-  table.Add("baton", WithRuntime([](int slots) {
-              FiberPerTask fibers;
-              const EndlessLoops endless(fibers, slots);
-              return Spawn(MeasureFiberLateness).Join();
-            }));
+              .samples = 5};
+  for (int loops = 1; loops <= kMostLoops; ++loops) {
+    table.Add(LoopsRow(loops), WithRuntime([loops](int slots) {
+                FiberPerTask fibers;
+                const EndlessLoops endless(fibers, loops * slots);
+                return Spawn(MeasureFiberLateness).Join();
+              }));
+  }
   table.Add("thread per task", [] {
     ThreadPerTask threads;
     const EndlessLoops endless(threads, PoolSize(kThreadPerCpu));
@@ -146,6 +182,30 @@ Table TimerTable() {
   table.rows.push_back(GoRow(
       {"timer", std::to_string(kTimerSleepNs), std::to_string(kTimerRunNs)}));
   return table;
+}
+
+void AddTaskBesideLoop(Suite& suite, int micros) {
+  const int64_t spins = SpinsFor(absl::Microseconds(micros));
+  Table table{.name = absl::StrCat("task-", micros),
+              .title = absl::StrCat(
+                  "On one CPU with an endless loop: from posting a task of ",
+                  micros, " µs to its end"),
+              .metrics = {kP50, kP99},
+              .samples = 5};
+  table.Add("baton", OnMainThread([=] {
+              return MeasureTaskTimes(FiberPerTask{}, spins);
+            }));
+  table.Add("pool of 64",
+            [=] { return MeasureTaskTimes(PlainPool(64), spins); });
+  table.Add("thread per task",
+            [=] { return MeasureTaskTimes(ThreadPerTask{}, spins); });
+  for (Row& row : table.rows) row.run = OnCpus(1, std::move(row.run));
+  suite.targets.push_back(AtMost(
+      1.3,
+      absl::StrCat("median task of ", micros, " µs: baton / best of threads"),
+      OverBest({table.name, "baton", "p50"}, {"pool of 64", "thread per task"},
+               "p50")));
+  suite.tables.push_back(std::move(table));
 }
 
 Table ComputeTable() {
@@ -170,20 +230,34 @@ Table ComputeTable() {
 }  // namespace
 
 Suite PreemptSuite(const Settings& /*settings*/) {
-  const auto in_slices = [](const char* table) {
-    return Ratio({table, "baton", "p99"}, {table, "baton", "slice"});
-  };
-  return {
+  Suite suite{
       .tables = {StartTable(), TimerTable(), ComputeTable()},
-      .targets = {AtMost(2.5, "p99 of a new fiber's wait, in slices",
-                         in_slices("start")),
-                  AtMost(2.5, "p99 of a timer's lateness, in slices",
-                         in_slices("timer")),
-                  AtMost(1.08, "1 ms tasks: baton / pool with a thread per CPU",
+      .targets = {AtMost(1.08, "1 ms tasks: baton / pool with a thread per CPU",
                          Ratio({"compute", "baton"},
                                {"compute", "pool, thread per CPU"})),
                   AtMost(50, "1 ms tasks: threads",
                          Value({"compute", "baton", "threads"}))}};
+  for (const auto& [table, what] : {std::pair{"start", "a new fiber's wait"},
+                                    {"timer", "a timer's lateness"}}) {
+    for (int loops = 1; loops <= kMostLoops; ++loops) {
+      const std::string row = LoopsRow(loops);
+      suite.targets.push_back(
+          AtMost(2.5,
+                 absl::StrCat("p99 of ", what, ", in slices, beside ", loops,
+                              " a slot"),
+                 Ratio({table, row, "p99"}, {table, row, "slice"})));
+    }
+  }
+  for (const int micros : {250, 500, 1000}) AddTaskBesideLoop(suite, micros);
+  for (Table& table : suite.tables) {
+    for (Row& row : table.rows) {
+      row.run = [run = std::move(row.run)] {
+        DropPrivileges();
+        return run();
+      };
+    }
+  }
+  return suite;
 }
 
 }  // namespace baton::bench

@@ -1,6 +1,5 @@
 #include "tools/bench/suites/rows.h"
 
-#include <cstdlib>
 #include <span>
 #include <utility>
 
@@ -54,20 +53,6 @@ Row::Run BesideBusyProcesses(Row::Run run) {
     }
     return run();
   };
-}
-
-void AddWatchdogCost(Suite& suite, const char* title, const Row::Run& run) {
-  // A difference of 5% needs more samples than the others.
-  Table table{.name = "watchdog", .title = title, .samples = 15};
-  table.Add("baton", run);
-  table.Add("baton, no watchdog or sentinel", [run] {
-    setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
-    return run();
-  });
-  suite.targets.push_back(AtMost(1.05, "with / without watchdog and sentinel",
-                                 Ratio({table.name, table.rows[0].name},
-                                       {table.name, table.rows[1].name})));
-  suite.tables.push_back(std::move(table));
 }
 
 Sample SummarizeDelays(const std::vector<double>& delays) {

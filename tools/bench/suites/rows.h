@@ -24,9 +24,6 @@ Row::Run OnCpus(int count, Row::Run run);
 // Runs a row beside a busy process on each allowed CPU.
 Row::Run BesideBusyProcesses(Row::Run run);
 
-// What the watchdog and sentinel cost a row: its table and its target.
-void AddWatchdogCost(Suite& suite, const char* title, const Row::Run& run);
-
 // A distribution of delays in nanoseconds, and the columns that show it.
 Sample SummarizeDelays(const std::vector<double>& delays);
 inline const Metric kP50 = {"p50", "p50"};

@@ -73,17 +73,12 @@ Suite SpawnSuite(const Settings& settings) {
       SpawnTable("one", "Start one empty task and wait for it", {.tasks = 1});
   Suite suite{
       .tables = {batch, one},
-      .targets = {
-          AtMost(1, "Spawn / Go, in batches",
-                 Ratio({"batch", "baton Spawn"}, {"batch", "Go"})),
-          AtMost(0.01, "system calls for each fiber, in batches",
-                 Value({"syscalls", "baton Spawn", "syscalls"})),
-          AtLeast(2, "plain pool's post and wait / Spawn and Join",
-                  Ratio({"one", "plain pool"}, {"one", "baton Spawn"}))}};
+      .targets = {AtMost(1, "Spawn / Go, in batches",
+                         Ratio({"batch", "baton Spawn"}, {"batch", "Go"})),
+                  AtMost(0.01, "system calls for each fiber, in batches",
+                         Value({"syscalls", "baton Spawn", "syscalls"}))}};
   if (settings.quick) return suite;
   suite.tables.insert(suite.tables.begin() + 1, SystemCallTable(batch));
-  AddWatchdogCost(suite, "What preemption costs Spawn in batches",
-                  batch.rows.front().run);
   return suite;
 }
 

@@ -15,6 +15,7 @@ Suite SyncSuite(const Settings& settings);
 Suite ExecutorSuite(const Settings& settings);
 Suite PreemptSuite(const Settings& settings);
 Suite BlockingSuite(const Settings& settings);
+Suite IdleSuite(const Settings& settings);
 Suite MemorySuite(const Settings& settings);
 Suite GrowthSuite(const Settings& settings);
 Suite TracedSuite(const Settings& settings);

@@ -111,15 +111,14 @@ Suite SwitchSuite(const Settings& settings) {
       .targets = {
           AtMost(1.2, "channel / futex on one CPU",
                  Ratio(channel, {"ring-2", "futex, one CPU"})),
-          AtLeast(2, "unpinned condition variable / channel",
-                  Ratio({"ring-2", "condition variable, unpinned"}, channel)),
+          // One, but for a rare switch to a helper or to another process.
+          AtMost(1.05, "kernel switches a handoff, in a ring of 16",
+                 Value({"ring-16", "baton channel", "switches"})),
           AtMost(1.3, "channel with 9,000 asleep / with none",
                  Ratio({"asleep", "baton channel"}, channel))}};
   if (settings.quick) return suite;
   suite.tables.push_back(RingTable(16, settings));
   suite.tables.push_back(AsleepTable());
-  AddWatchdogCost(suite, "What preemption costs a channel ring of 2",
-                  InFiber([] { return ChannelRing(2); }));
   return suite;
 }
 
