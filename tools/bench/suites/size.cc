@@ -1,7 +1,6 @@
 // The suites about having many fibers: memory and growth.
 
 #include <atomic>
-#include <cstdlib>
 #include <functional>
 #include <string>
 #include <utility>
@@ -23,11 +22,7 @@ constexpr int kWaitingTasks = 2000;
 // Runs a row in a fiber on one slot that nothing takes from it, so that what it
 // spawns stays queued.
 Row::Run Undisturbed(Row::Run run) {
-  return [in_fiber = InFiber(std::move(run),
-                             {.slots = 1, .time_slice = absl::Hours(1)})] {
-    setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
-    return in_fiber();
-  };
+  return InFiber(std::move(run), {.slots = 1, .time_slice = absl::Hours(1)});
 }
 
 // What `allocate` adds to the process for each of `count` things.
