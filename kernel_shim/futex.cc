@@ -34,11 +34,11 @@ int GrowFutexHash(int buckets) {
 namespace internal {
 
 void Lock::LockContended() {
-  // In all, long enough to outlast a holder that was interrupted, as by the
-  // watchdog. The pauses grow so that a busy holder keeps the cache line for
-  // several sections in a row.
+  // In all about as long as a sleep and a wake-up take, since the holder may be
+  // waiting for this very CPU. The pauses grow so that a busy holder keeps the
+  // cache line for several sections in a row.
   constexpr int kLongestPause = 256;
-  constexpr int kRounds = 14;
+  constexpr int kRounds = 5;
   for (int round = 0; round < kRounds; ++round) {
     const int pauses = std::min(16 << round, kLongestPause);
     for (int i = 0; i < pauses; ++i) kernel::CpuRelax();

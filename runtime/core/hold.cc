@@ -10,13 +10,14 @@
 namespace baton::internal {
 namespace {
 
-bool ToScheduling(Slot& slot, uint64_t word, uint64_t epochs) {
+bool ToScheduling(Slot& slot, uint64_t word) {
   return slot.word.compare_exchange_strong(
-      word, MakeWord(EpochOf(word) + epochs, SlotState::kScheduling));
+      word, MakeWord(EpochOf(word), SlotState::kScheduling));
 }
 
-// Jobs that were withheld are offered when the slot can do no more about them.
-void OfferBacklog(Slot& slot, int64_t now) {
+// Lets thieves find the slot's withheld jobs, and has its watchdog look when
+// the next is due.
+void CoverBacklog(Slot& slot, int64_t now) {
   if (slot.backlog.empty()) return;
   runtime.surplus.Add(slot.index);
   const int64_t due = slot.NextRelease(now);
@@ -27,29 +28,30 @@ void OfferBacklog(Slot& slot, int64_t now) {
 
 Hold Hold::Claim(Slot& slot) {
   const uint64_t word = slot.word.load();
-  return StateOf(word) == SlotState::kIdle && ToScheduling(slot, word, 0)
+  return StateOf(word) == SlotState::kIdle && ToScheduling(slot, word)
              ? Hold(slot)
              : Hold();
 }
 
 Hold Hold::Enter(Slot& slot, uint64_t run) {
   BATON_CHECK(StateOf(run) == SlotState::kRunning);
-  return ToScheduling(slot, run, 0) ? Hold(slot) : Hold();
+  return ToScheduling(slot, run) ? Hold(slot) : Hold();
 }
 
-Hold Hold::Retake(Slot& slot, uint64_t run, bool seen_computing) {
+Hold Hold::Retake(Slot& slot, uint64_t run, const Pulse& pulse) {
   BATON_CHECK(StateOf(run) == SlotState::kRunning);
   Chaos();
   const Guard guard(slot.loose.lock);
-  if (!ToScheduling(slot, run, 1)) return {};
+  if (!ToScheduling(slot, run)) return {};
   Worker& holder = *slot.holder.load(std::memory_order_relaxed);
+  holder.long_run.pulse = pulse.Unjudged();
   slot.loose.Add(holder);
   holder.state.store(FiberState::kRetaken, std::memory_order_relaxed);
   // In the modes that stop fibers, it queues for a slot at its next baton call.
   if (runtime.config->stops_fibers()) holder.attention.store(true);
   slot.counters.Add(Counter::kRetakes);
   BATON_PROBE(retake, holder.id(), slot.index, holder.thread_id(),
-              seen_computing ? 0 : 1);
+              pulse.last() == Pulse::kComputing ? 0 : 1);
   return Hold(slot);
 }
 
@@ -62,6 +64,7 @@ void Hold::Begin(Worker& worker, bool on_spare_time) && {
   const uint64_t run = MakeWord(EpochOf(word) + 1, SlotState::kRunning);
   worker.slot = &slot;
   worker.run.store(run, kRelaxed);
+  worker.arrived.store(false, kRelaxed);
   worker.run_start = now_;
   worker.attention.store(false, kRelaxed);
   worker.Show(FiberState::kRunning, now_);
@@ -72,10 +75,9 @@ void Hold::Begin(Worker& worker, bool on_spare_time) && {
   Fence();
   Chaos();
   Cover(slot);
-  OfferBacklog(slot, now_);
+  CoverBacklog(slot, now_);
   if (runtime.config->watchdog) WakeWatchdogBy(slot, now_ + 2 * kLazyPeriod);
-  if (!was_woken_) return;
-  if (Slot* victim = FindVictim(slot)) Offer(*victim);
+  if (was_woken_) PassWakeOn(slot);
 }
 
 Hold Hold::Release() && {
@@ -87,13 +89,15 @@ Hold Hold::Release() && {
   Fence();
   runtime.available.Add(slot.index);
   Chaos();
-  OfferBacklog(slot, now_);
+  CoverBacklog(slot, now_);
+  // The kernel may pass over whoever brings the next work.
+  if (slot.contended.load(std::memory_order_relaxed)) AlertWatchdog(slot);
   if (!NewWorkWaits(slot, now_) && slot.queues.preempted.empty() &&
       FindVictim(slot) == nullptr) {
     return {};
   }
   Hold hold = Claim(slot);
-  hold.was_woken_ = true;
+  hold ? hold.MarkWoken() : PassWakeOn(slot);
   return hold;
 }
 

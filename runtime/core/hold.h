@@ -38,8 +38,8 @@ class [[nodiscard]] Hold {
   static Hold Claim(Slot& slot);
   // For the holder, whose run is `run`.
   static Hold Enter(Slot& slot, uint64_t run);
-  // Takes the slot from `run`, whose fiber becomes loose.
-  static Hold Retake(Slot& slot, uint64_t run, bool seen_computing);
+  // Takes the slot from `run`, whose fiber becomes loose. `pulse` is its.
+  static Hold Retake(Slot& slot, uint64_t run, const Pulse& pulse);
 
   // For a slot that no thread is using.
   static void Reset(Slot& slot, int64_t slice) {

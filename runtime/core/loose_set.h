@@ -17,8 +17,7 @@ namespace baton::internal {
 
 class LooseSet {
  public:
-  // What a fiber was last seen to do.
-  enum Seen : uint8_t { kUnseen, kAsleep, kComputing };
+  using Seen = Pulse::Reading;
 
   int count(Seen seen) const {
     return counts_[seen].load(std::memory_order_relaxed);
@@ -44,8 +43,7 @@ class LooseSet {
 
  private:
   static Seen SeenOf(const Worker& worker) {
-    if (!worker.long_run.pulse.known()) return kUnseen;
-    return worker.long_run.computing_since != 0 ? kComputing : kAsleep;
+    return worker.long_run.pulse.last();
   }
 
   std::array<List<Worker>, 3> lists_ ABSL_GUARDED_BY(lock);

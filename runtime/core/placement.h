@@ -35,7 +35,10 @@ inline void Place(Worker& worker, uint32_t placement) {
   }
 }
 inline void Place(Worker& worker, const Slot& slot) {
-  Place(worker, slot.placement.load(std::memory_order_relaxed));
+  const uint32_t placement = slot.placement.load(std::memory_order_relaxed);
+  Place(worker, slot.roaming.load(std::memory_order_relaxed)
+                    ? placement & ~0xffffU
+                    : placement);
 }
 inline void Unpin(Worker& worker) { Place(worker, PlacementOn(-1)); }
 

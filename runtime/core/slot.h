@@ -4,7 +4,7 @@
 //         kIdle ----------> kScheduling ----------------------> kRunning
 //               <----------             <----------------------
 //                 Release                Enter, by the holder; or
-//                                        Retake, by another (epoch + 1)
+//                                        Retake, by another
 //
 // Each arrow is a call in hold.h, and a CAS on `word` settles the two that lead
 // into kScheduling. The epoch keeps a thread that lost the slot from mistaking
@@ -70,13 +70,16 @@ class Slot {
   alignas(64) std::atomic<uint64_t> word;
   std::atomic<Worker*> holder{nullptr};
   std::atomic<int64_t> run_start{0};
-  std::atomic<bool> on_spare_time{false};  // It has no slice to use up.
+  // A preempted fiber runs for lack of others, so new work may cut it short.
+  std::atomic<bool> on_spare_time{false};
 
   // Who will notice if the holder overruns or blocks; see wake.h.
   std::atomic<bool> ticking{false};
   std::atomic<bool> summoned{false};
   std::atomic<bool> sentinel_failed{false};  // Since the watchdog's last look.
   std::atomic<bool> watchdog_polls{false};
+  std::atomic<bool> roaming{false};    // Its workers are not pinned for now.
+  std::atomic<bool> contended{false};  // See Pace::Look.
   std::atomic<int> followers{0};
   std::atomic<int> sockets{0};           // In its poller.
   std::atomic<int64_t> watchdog_due{0};  // Zero while it is awake.

@@ -41,19 +41,18 @@ void Cover(Slot& slot) {
   const bool unpolled = slot.unpolled();
   const bool wary = slot.wary();
   if (spare) Offer(slot);
-  if (wary && (spare || unpolled) &&
+  const bool few_follow =
+      slot.sockets.load() > 0 && slot.followers.load() < kFollowers / 2;
+  if (wary && (spare || few_follow) &&
       !slot.sentinel_failed.load(std::memory_order_relaxed)) {
     Summon(slot);
   }
-  if (spare || unpolled || !slot.queues.next.empty() ||
-      (wary && slot.sockets.load() > 0)) {
-    AlertWatchdog(slot);
-  }
+  if (spare || unpolled || !slot.queues.next.empty()) AlertWatchdog(slot);
 }
 
 void CoverSockets(Slot& slot) {
   if (slot.unpolled() && !runtime.stopping() && !Summon(slot)) {
-    AlertWatchdog(slot);
+    WakeWatchdog(slot);
   }
 }
 
@@ -83,14 +82,20 @@ Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take) {
     const auto spare = [&] {
       return other.queues.HasStealable() || !other.backlog.empty();
     };
-    return (spare() || runtime.surplus.RemoveUnless(other.index, spare)) &&
-           take(other);
+    if (spare()) return take(other);
+    if (!runtime.surplus.RemoveUnless(other.index, spare)) return false;
+    Offer(other);
+    return take(other);
   });
 }
 
 Slot* FindVictim(const Slot& thief) {
   return FindVictim(thief,
                     [](Slot& other) { return other.queues.HasStealable(); });
+}
+
+void PassWakeOn(const Slot& slot) {
+  if (Slot* victim = FindVictim(slot)) Offer(*victim);
 }
 
 void NoteLongRun(Slot& slot, uint64_t run, int64_t now) {

@@ -16,7 +16,8 @@
 // the watchdog of the slot with the work wakes another.
 //
 // `available` also has the slots whose watchdogs do not tick, because a fiber
-// there may have overrun with nothing waiting.
+// there may have overrun with nothing waiting. Finding such a slot alerts its
+// watchdog, which can then take the slot and steal.
 
 #ifndef BATON_RUNTIME_CORE_WAKE_H_
 #define BATON_RUNTIME_CORE_WAKE_H_
@@ -67,6 +68,10 @@ Slot* FindIdle(const Slot& slot, bool skip_summoned = false);
 Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take);
 // One that has work which any slot would take, or null.
 Slot* FindVictim(const Slot& thief);
+
+// For a slot that others may have left their work to, and that will not now
+// look for it.
+void PassWakeOn(const Slot& slot);
 
 // `run` has overrun or blocked, which makes a slot wary if it happens again.
 void NoteLongRun(Slot& slot, uint64_t run, int64_t now);

@@ -44,7 +44,8 @@ struct Assignment {
   Slot* slot = nullptr;  // That it holds, last held or is sent to. Never null.
   // The slot's word for its run, even once it is loose. Zero between runs.
   std::atomic<uint64_t> run{0};
-  std::atomic<uintptr_t> kind{0};  // Of `job`, which others may not read.
+  std::atomic<uintptr_t> kind{0};    // Of `job`, which others may not read.
+  std::atomic<bool> arrived{false};  // The thread has woken for that run.
   int64_t run_start = 0;
   bool out_of_turn = false;  // See Order::out_of_turn.
   Errand errand = Errand::kCoverSlot;
@@ -86,10 +87,10 @@ struct StopRequest {
 // thread's own.
 struct LongRun {
   Pulse pulse;
-  int64_t computing_since = 0;  // Zero unless it was last seen computing.
-  int64_t kernel_slice = 0;     // Zero unless it has been lengthened.
-  Slot* counted_on = nullptr;   // Whose backlog counts it as open,
-  int lane = 0;                 // and where.
+  int64_t computing_since = 0;
+  int64_t kernel_slice = 0;    // Zero unless it has been lengthened.
+  Slot* counted_on = nullptr;  // Whose backlog counts it as open,
+  int lane = 0;                // and where.
 };
 
 struct alignas(64) Worker : Runnable,
@@ -112,8 +113,8 @@ struct alignas(64) Worker : Runnable,
   LeafLock thread_lock;  // While it is held the thread cannot end.
   std::atomic<pid_t> tid{0};
   std::atomic<uint32_t> placement{0};  // See placement.h.
-  // Its PreemptionState::holds; null if it has no thread.
-  const std::atomic<int>* holds ABSL_GUARDED_BY(thread_lock) = nullptr;
+  // Its PreemptionState::guards; null if it has no thread.
+  const std::atomic<int>* guards ABSL_GUARDED_BY(thread_lock) = nullptr;
 
   // The spawner's.
   kernel::Thread thread;

@@ -73,10 +73,13 @@ void Answer(bool by_signal) {
   const Interlude interlude;
   // Acquire: see the request that it was raised for.
   self->attention.exchange(false, std::memory_order_acq_rel);
-  if (self->run_to_stop.load(std::memory_order_relaxed) ==
-      self->run.load(std::memory_order_relaxed)) {
+  const uint64_t run = self->run.load(std::memory_order_relaxed);
+  const bool asked = self->run_to_stop.load(std::memory_order_relaxed) == run;
+  if (!runtime.config->stops_fibers()) {
+    if (asked) Dispatch(Hold::Retake(*self->slot, run, {}));
+  } else if (asked) {
     GiveWay(*self, true, by_signal);
-  } else if (HoldsSlot(*self) || !runtime.config->stops_fibers()) {
+  } else if (HoldsSlot(*self)) {
     return;
   } else if (by_signal) {
     self->attention.store(true, std::memory_order_relaxed);

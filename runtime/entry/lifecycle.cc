@@ -161,6 +161,9 @@ void RuntimeUse::Begin() {
   users_->fetch_add(1);
   if (runtime.phase.load() == Phase::kRunning) return;
   CheckNotForked();
+  // Shutdown may be about to join this thread, with the lock below held.
+  while (has_retired && runtime.phase.load() == Phase::kClosing)
+    kernel::YieldCpu();
   if (has_retired && runtime.stopping()) {
     Fatal(
         "the destructor of a thread_local used baton while Shutdown was ending "

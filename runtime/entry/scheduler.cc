@@ -123,7 +123,7 @@ int CurrentSlotIndex() {
 void CountSockets(int set, int delta) {
   const Interlude interlude;
   Slot& slot = *runtime.all_slots[set];
-  if (slot.sockets.fetch_add(delta) <= 0 && delta > 0) AlertWatchdog(slot);
+  if (slot.sockets.fetch_add(delta) <= 0 && delta > 0) WakeWatchdog(slot);
 }
 
 bool PollsForIo() {

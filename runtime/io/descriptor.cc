@@ -61,7 +61,7 @@ Descriptor::Use::~Use() {
 // its use of the record before the next Open.
 void Descriptor::Release() {
   if (state_.fetch_sub(1, std::memory_order_acq_rel) % kOneGeneration == 1) {
-    epoll_poller.Remove(last_ticket_.set, fd());
+    epoll_poller.Remove(set(), fd());
     kernel::Close(fd());
   }
 }
@@ -73,6 +73,7 @@ absl::StatusOr<FdHandle> Descriptor::Open(int fd, kernel::FdKind kind) {
         "file descriptor ", fd, " is not below the limit of ", Table::kLimit));
   }
   Descriptor& self = fd_table.Ensure(fd);
+  FdHandle handle{.descriptor = &self};
   const RuntimeUse use;
   int set = 0;
   int error = epoll_poller.ChooseSet(fd, SlotCount(), set);
@@ -83,47 +84,48 @@ absl::StatusOr<FdHandle> Descriptor::Open(int fd, kernel::FdKind kind) {
       return absl::FailedPreconditionError(
           absl::StrCat("file descriptor ", fd, " belongs to another Socket"));
     }
-    self.last_ticket_ = {.set = set};
+    self.set_.store(set, std::memory_order_relaxed);
+    self.last_ticket_ = 0;
     self.fd_.store(fd, std::memory_order_relaxed);
     self.kind_ = kind;
     self.drained_.store(self.edges(kIn) - 1, std::memory_order_relaxed);
     self.at_boundary_.store(false, std::memory_order_relaxed);
     self.ended_.store(false, std::memory_order_relaxed);
-    const uint64_t generation = self.generation() + 1;
-    error = epoll_poller.Add(set, fd, TokenOf(fd, generation));
-    if (error == 0) {
-      self.state_.fetch_add(kOneGeneration + 1, std::memory_order_release);
-      return FdHandle{.descriptor = &self, .generation = generation};
-    }
+    self.in_set_ = false;
+    self.state_.fetch_add(kOneGeneration + 1, std::memory_order_release);
+    handle.generation = self.generation();
   }
+  error = epoll_poller.Add(set, fd, TokenOf(fd, handle.generation));
+  const Locked locked(self.lock_);
+  self.in_set_ = error == 0;
+  if (error == 0) return handle;
+  self.state_.fetch_add(kOneGeneration - 1, std::memory_order_release);
   return OpenError(fd, error);
 }
 
 void Descriptor::Spread(int sets) {
   fd_table.ForEach([sets](Descriptor& self) {
-    const uint64_t generation = self.generation();
-    if (generation % 2 == 0) return;
-    if (const Use use({&self, generation}); use) self.MoveToSet(sets);
+    const int fd = self.fd();
+    int set = 0;
+    if (self.generation() % 2 != 0 &&
+        epoll_poller.ChooseSet(fd, sets, set) == 0) {
+      self.MoveToSet(set);
+    }
   });
 }
 
 // The new set reports whatever is ready, so no edge is lost. If it has no room,
 // the old one goes on serving.
-void Descriptor::MoveToSet(int sets) {
-  int set = 0;
-  if (epoll_poller.ChooseSet(fd(), sets, set) != 0) return;
+void Descriptor::MoveToSet(int set) {
   const Locked locked(lock_);
-  const int old = last_ticket_.set;
-  if (set == old || generation() % 2 == 0 ||
+  const int old = this->set();
+  if (set == old || generation() % 2 == 0 || !in_set_ ||
       epoll_poller.Add(set, fd(), TokenOf(fd(), generation())) != 0) {
     return;
   }
   epoll_poller.Remove(old, fd());
+  set_.store(set, std::memory_order_relaxed);
   last_ticket_ = epoll_poller.LastTicket(set);
-}
-
-void Descriptor::NoteTicket() {
-  last_ticket_ = epoll_poller.LastTicket(last_ticket_.set);
 }
 
 bool Descriptor::Available() { return !EpollPoller::InForkedChild(); }
@@ -187,7 +189,7 @@ bool Descriptor::AttemptReady(const Operation& operation, WakeList&) {
   if (self.generation() != reinterpret_cast<uintptr_t>(operation.value)) {
     return true;
   }
-  self.NoteTicket();
+  self.last_ticket_ = epoll_poller.LastTicket(self.set());
   return (kernel::CurrentEvents(self.fd()) & kEventsOf[kDirection]) != 0;
 }
 
@@ -231,7 +233,7 @@ bool Descriptor::Watch(FdHandle handle, FdWatcher* watcher) {
       (kernel::CurrentEvents(self.fd()) & kernel::kReadEvents) != 0) {
     return false;
   }
-  self.NoteTicket();
+  self.last_ticket_ = epoll_poller.LastTicket(self.set());
   self.watcher_ = watcher;
   return true;
 }
@@ -251,8 +253,7 @@ void Descriptor::Dispatch(uint64_t token, uint32_t events, Ticket ticket) {
   {
     Locked locked(self.lock_);
     if (TokenOf(fd, self.generation()) != token) return;
-    if (ticket.set != self.last_ticket_.set ||
-        ticket.number <= self.last_ticket_.number) {
+    if (ticket.set != self.set() || ticket.number <= self.last_ticket_) {
       events = kernel::CurrentEvents(fd);
     }
     if ((events & kernel::kBoundaryEvents) != 0) {

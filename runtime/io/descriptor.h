@@ -138,17 +138,18 @@ class alignas(64) Descriptor {
     return state_.load(std::memory_order_relaxed) >> kUserBits;
   }
   void Release();
-  void NoteTicket();
-  void MoveToSet(int sets);
+  int set() const { return set_.load(std::memory_order_relaxed); }
+  void MoveToSet(int set);
 
   Lock lock_;
   std::atomic<int> fd_{-1};         // Never changes once set.
   std::atomic<uint64_t> state_{0};  // The generation changes under the lock.
   std::array<Side, 2> sides_;
   FdWatcher* watcher_ = nullptr;  // Under the lock.
-  // Under the lock. Later polls of its set have fresh edges.
-  Ticket last_ticket_;
+  uint64_t last_ticket_ = 0;  // Under the lock. Later polls' edges are fresh.
+  std::atomic<int> set_{0};   // Written under the lock.
   std::atomic<uint32_t> drained_{0};
+  bool in_set_ = false;  // Under the lock.
   // A short read no longer proves anything. Set before the edge is counted.
   std::atomic<bool> at_boundary_{false};
   std::atomic<bool> ended_{false};

@@ -25,7 +25,7 @@ constinit std::array<EpollPoller::Set, kSlotLimit> EpollPoller::sets_;
 
 int EpollPoller::EnsureOpen(Set& set) {
   if (set.open.load(std::memory_order_acquire)) return 0;
-  const NoPreempt no_preempt;  // The spawner may want the lock.
+  const NoSignal no_signal;  // The spawner may want the lock.
   const std::lock_guard lock(opening_);
   if (set.open.load(std::memory_order_relaxed)) return 0;
   if (const int error = set.epoll.Open(); error != 0) return error;

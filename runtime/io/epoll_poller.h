@@ -40,7 +40,7 @@ class EpollPoller final : public Poller {
   void Remove(int set, int fd);
 
   // A poll with a higher number than this has not yet asked the kernel.
-  Ticket LastTicket(int set) const { return {set, sets_[set].polls.load()}; }
+  uint64_t LastTicket(int set) const { return sets_[set].polls.load(); }
 
   // Whether this process was forked from one that had opened a set. It then
   // shares the sets, and must make no other call here.

@@ -1,7 +1,7 @@
 #include "runtime/policy/admission.h"
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 #include <utility>
 
 #include "runtime/policy/params.h"
@@ -13,7 +13,7 @@ int Admission::Opened(Kind kind, int64_t now) {
   if (index == kNoLane) return kNoLane;
   Lane& lane = lanes_[index];
   ++lane.open;
-  lane.gap = lane.gap / 2 + std::exchange(lane.started, 0) / 2;
+  lane.gap += (std::exchange(lane.started, 0) - lane.gap) / 8;
   return index;
 }
 
@@ -94,8 +94,8 @@ int Admission::Stamp(Kind kind, int64_t now) {
 }
 
 int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
-  const double excess = std::max(lane.open - kFreelyOpen, 0) /
-                        static_cast<double>(std::bit_width(lane.gap + 1));
+  const double excess =
+      std::max(lane.open - kFreelyOpen, 0) / std::sqrt(lane.gap + 1);
   // If none is ending, waiting for that is no use.
   const int64_t longest = now - lane.closed_at < kStall ? kStall : kStall / 16;
   const auto pause = static_cast<int64_t>(

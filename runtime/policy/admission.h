@@ -70,8 +70,8 @@ class Admission {
     bool branched = false;
     int64_t opened_at = 0;
     int64_t closed_at = 0;
-    uint32_t started = 0;  // Since one last proved long,
-    uint32_t gap = 0;      // and a moving average of that.
+    double started = 0;  // Since one last proved long,
+    double gap = 0;      // and a moving average of that.
   };
 
   int Find(Kind kind) const;

@@ -17,9 +17,8 @@ namespace baton::internal {
 enum class Source : uint8_t {
   // The queues.
   kWoken,     // Started fibers whose wait has ended.
-  kRing,      // Jobs, and fibers that have yielded.
+  kJobs,      // Jobs, and fibers that have yielded.
   kWithheld,  // Jobs that admission.h kept back, and now lets start.
-  kDeferred,  // Jobs that had to wait for a thread.
 
   kNewestJoin,
   kOldestJoin,
@@ -29,7 +28,7 @@ enum class Source : uint8_t {
 
 // What a slot could run now.
 struct Choices {
-  static constexpr int kQueues = 4;
+  static constexpr int kQueues = 3;
 
   void Set(Source queue, bool ready) {
     queues |= static_cast<unsigned>(ready) << static_cast<int>(queue);

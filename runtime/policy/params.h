@@ -10,14 +10,14 @@ namespace baton::internal {
 
 // Who runs next.
 
-// The default time slice. A look by the watchdog takes 6 us from its CPU, so
-// looking once a slice costs 3%.
+// The default time slice. A look by the watchdog takes 6 to 15 us from its CPU,
+// so looking once a slice costs 3 to 7%.
 inline constexpr int64_t kDefaultSlice = 200'000;
 // A run shorter than this is over before a fiber could have been moved to an
 // idle slot, which takes 10 us.
 inline constexpr int64_t kBriefRun = 20'000;
-// Preempted fibers get one slice in this many, and keep others of their sort
-// waiting for the square of it. A preemption by signal costs 50 us.
+// Preempted fibers get a slice for this many that others use, and take turns
+// with each other every 16, its square. A preemption by signal costs 50 us.
 inline constexpr int kPreemptedShare = 4;
 // About what it costs to sleep and be woken from another CPU.
 inline constexpr int64_t kSpinTime = 40'000;
@@ -43,23 +43,24 @@ inline constexpr int64_t kLazyPeriod = 10'000'000;
 // likely to be an interrupt or the hypervisor.
 inline constexpr int64_t kWaryTime = 50'000'000;
 // Idle workers in a wary slot's poller. The kernel passes over a thread that
-// has just run, and each further one is another chance.
+// has just run, and each further one is another chance. With no more than 8,
+// bursts used them up, and the mixed load's p99 was 1.3 ms against 0.45.
 inline constexpr int kFollowers = 8;
-// Times that a sentinel lets the holder run before it gives up.
-inline constexpr int kSentinelYields = 4;
-// CPU time after which a signal counts as ignored: at once, and at the tick of
-// a kernel with HZ=100.
+inline constexpr int kMostFollowers = 64;
+// CPU time after which a signal counts as ignored. One that waits for the
+// kernel's tick gets kLazyPeriod more, which is a tick at HZ=100.
 inline constexpr int64_t kTimeToAnswer = 500'000;
-inline constexpr int64_t kLongestTick = 12'000'000;
 
 // What the kernel is told.
 
 // EEVDF runs the eligible thread with the earliest deadline, which is its
-// virtual time plus its slice. Threads with short work ask for the shortest
-// slice that Linux 6.12 grants, and long runners for up to the longest. Beside
-// four runners, 2% of wake-ups were over 300 us late at the kernel's default,
-// 0.9% at 5 ms, and 0.2% at 20 ms.
-inline constexpr int64_t kShortKernelSlice = 100'000;
+// virtual time plus its slice, and from Linux 6.12 a shorter slice preempts a
+// longer. So the watchdog has the shortest that the kernel grants, workers a
+// little more, and long runners up to the last of these. Beside four runners,
+// 2% of wake-ups were over 300 us late at the kernel's default, and 0.2% at 20
+// ms.
+inline constexpr int64_t kWatchdogKernelSlice = 100'000;
+inline constexpr int64_t kWorkerKernelSlice = 300'000;
 inline constexpr int64_t kLongKernelSlice = 20'000'000;
 
 // Where slots are.

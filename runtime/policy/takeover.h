@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "runtime/policy/params.h"
 
@@ -25,11 +26,14 @@ constexpr int64_t WaryUntil(int64_t previous_long_run, int64_t now) {
   return now - previous_long_run < kWaryTime ? now + kWaryTime : 0;
 }
 
-// How many idle workers should wait in a slot's poller.
+// How many idle workers a slot's poller should have, and how many it may. Those
+// that finish a request go back up to the second number, so a slot comes to
+// have as many as its bursts need.
 constexpr int FollowersWanted(bool wary) { return wary ? kFollowers : 1; }
+constexpr int FollowersAllowed(bool wary) { return wary ? kMostFollowers : 1; }
 
-// Whether an idle worker may take the slot from a holder that is merely off its
-// CPU, without asking /proc whether it sleeps. Not if the program has asked
+// Whether an idle worker may take the slot within the holder's slice, without
+// asking /proc whether that sleeps. Not if the program has asked
 // that a computing fiber keep its slot: by NoPreempt, by a long slice, or by a
 // mode that stops fibers.
 constexpr bool MayDisplace(bool stops_fibers, bool guarded, int64_t slice) {
@@ -57,7 +61,7 @@ constexpr Verdict Judge(const Overrun& run, bool stops_fibers) {
 // longer it has run, the more readily it gives way.
 constexpr int64_t KernelSliceAfter(int64_t length) {
   int64_t slice = kLongKernelSlice;
-  while (slice / 4 > std::max(length, kShortKernelSlice) * 4) slice /= 4;
+  while (slice / 16 > std::max(length, kWatchdogKernelSlice)) slice /= 4;
   return slice;
 }
 
@@ -69,9 +73,11 @@ class Pace {
   struct Look {
     int64_t now = 0;
     int64_t due = 0;  // When the run becomes an overrun; zero if there is none.
-    bool progress = false;  // A run has begun since the last look.
-    bool pressing = false;  // Something will go undone without another look.
+    int64_t runs = 0;       // That have begun since the last look.
+    bool pressing = false;  // Work would be left waiting without another look.
+    bool curious = false;   // A loose fiber has yet to be judged.
     bool wary = false;
+    bool contended = false;  // A loose fiber has lately been seen computing.
   };
 
   explicit Pace(int64_t slice) : period_(PeriodOf(slice)) {}
@@ -82,27 +88,29 @@ class Pace {
 
   // INT64_MAX: not until a run begins.
   int64_t Next(const Look& look) {
-    const bool first = alerted_;
-    alerted_ = false;
-    if (look.progress || first) progress_at_ = look.now;
-    ticking_ =
-        look.pressing || (ticking_ && look.now - progress_at_ < kCalmPeriod);
+    const bool alerted = std::exchange(alerted_, false);
+    const int64_t elapsed = look.now - std::exchange(looked_at_, look.now);
+    if (look.runs != 0 || alerted) active_at_ = look.now;
+    ticking_ = look.pressing || look.curious ||
+               (ticking_ && look.now - active_at_ < kCalmPeriod);
     if (!ticking_) {
-      const bool quiet = look.due == 0 && !look.progress && !look.wary;
+      const bool quiet = look.due == 0 && look.runs == 0 && !look.wary;
       return quiet ? INT64_MAX : look.now + kLazyPeriod;
     }
-    const bool keen = look.wary || (look.pressing && (first || !look.progress));
-    if (!keen) return look.now + kCalmPeriod;
-    // A thread that has just run is not eligible to preempt until others have
-    // had as much, so another look at once would be passed over.
-    return look.pressing && look.due > look.now
-               ? std::max(look.due, look.now + period_ / 4)
-               : look.now + period_;
+    if (look.pressing && (look.wary || alerted || look.runs == 0)) {
+      return look.due > look.now ? look.due : look.now + period_;
+    }
+    // Requests that come faster than looks give the kernel its chances for
+    // free.
+    const bool sparse = look.runs * period_ < 2 * elapsed;
+    return look.now +
+           (look.contended && sparse ? kCalmPeriod / 2 : kCalmPeriod);
   }
 
  private:
   const int64_t period_;
-  int64_t progress_at_ = 0;
+  int64_t looked_at_ = 0;
+  int64_t active_at_ = 0;
   bool ticking_ = false;
   bool alerted_ = false;
 };

@@ -6,7 +6,9 @@
 #include "runtime/base/block_pool.h"
 #include "runtime/base/probes.h"
 #include "runtime/core/placement.h"
+#include "runtime/core/poller.h"
 #include "runtime/core/runtime.h"
+#include "runtime/core/slot_table.h"
 #include "runtime/core/thread_pool.h"
 #include "runtime/core/wake.h"
 #include "runtime/policy/takeover.h"
@@ -27,45 +29,58 @@ bool WorthTaking(Slot& slot) {
          (NewWorkWaits(slot, now) || thread_pool.DeferredMayStart());
 }
 
-// Takes the slot if its holder is off its CPU. With `yield` the holder gets the
-// chance to run first, so it is probably blocked, or behind a loose fiber.
-Hold Displace(Slot& slot, bool yield) {
-  const uint64_t run = slot.word.load();
-  Worker* holder = slot.holder.load(std::memory_order_acquire);
-  const pid_t tid = holder != nullptr ? holder->thread_id() : 0;
-  const int64_t cpu_time = kernel::ThreadCpuTime(tid);
-  if (yield) kernel::YieldCpu();
-  if (StateOf(run) != SlotState::kRunning || slot.word.load() != run ||
-      kernel::ThreadCpuTime(tid) != cpu_time) {
-    return {};
-  }
+// Takes the slot from `run` for the caller, which is an idle worker.
+Hold Displace(Slot& slot, uint64_t run) {
+  if (StateOf(run) != SlotState::kRunning) return {};
+  Worker& holder = *slot.holder.load(std::memory_order_acquire);
   const Config& config = *runtime.config;
-  if (!MayDisplace(config.stops_fibers(), IsGuarded(*holder), config.slice) &&
-      kernel::IsRunnable(tid).value_or(true)) {
+  const pid_t tid = holder.thread_id();
+  if (!MayDisplace(config.stops_fibers(), IsGuarded(holder), config.slice) &&
+      (!holder.arrived.load(std::memory_order_relaxed) ||
+       kernel::IsRunnable(tid).value_or(true))) {
     return {};
   }
-  Hold hold = Hold::Retake(slot, run, false);
+  Hold hold =
+      Hold::Retake(slot, run, {kernel::ThreadCpuTime(tid), kernel::Now()});
   if (hold) slot.counters.Add(Counter::kSentinelRetakes);
   return hold;
 }
 
-// Gets the slot if it is idle, or wanted and can be taken.
-Hold Contend(Slot& slot, int yields) {
-  for (int tries = 0; tries < std::max(yields, 1); ++tries) {
+// For a follower with an event. The kernel has just given it a CPU, which a
+// handoff would only lose again.
+Hold TakeAtOnce(Slot& slot) {
+  if (Hold hold = Hold::Claim(slot)) return hold;
+  return WorthTaking(slot) ? Displace(slot, slot.word.load()) : Hold();
+}
+
+// For a sentinel, which lets the holder run first. If that does not, it is
+// blocked, or behind a loose fiber.
+Hold TakeIfStuck(Slot& slot) {
+  // More than once, since short runs may come first. The watchdog has the rest.
+  for (int i = 0; i < 4; ++i) {
     if (Hold hold = Hold::Claim(slot)) return hold;
     if (!WorthTaking(slot)) return {};
-    if (Hold hold = Displace(slot, yields != 0)) return hold;
+    const uint64_t run = slot.word.load();
+    const Worker* holder = slot.holder.load(std::memory_order_acquire);
+    if (holder == nullptr) continue;
+    const int64_t cpu_time = kernel::ThreadCpuTime(holder->thread_id());
+    kernel::YieldCpu();
+    if (slot.word.load() == run &&
+        holder->arrived.load(std::memory_order_relaxed) &&
+        kernel::ThreadCpuTime(holder->thread_id()) == cpu_time) {
+      if (Hold hold = Displace(slot, run)) return hold;
+    }
   }
-  if (yields != 0) slot.sentinel_failed.store(true, std::memory_order_relaxed);
+  slot.sentinel_failed.store(true, std::memory_order_relaxed);
   return {};
 }
 
 Hold AnswerSummons(Slot& slot) {
-  Hold hold = Contend(slot, kSentinelYields);
+  Hold hold = TakeIfStuck(slot);
   slot.summoned.store(false);
   // Until now others have relied on us, should the slot become idle.
   if (!hold) hold = Hold::Claim(slot);
-  hold.MarkWoken();
+  hold ? hold.MarkWoken() : PassWakeOn(slot);
   return hold;
 }
 
@@ -76,7 +91,7 @@ bool JoinFollowers(Slot& slot) {
     return false;
   }
   int count = slot.followers.load();
-  while (count < FollowersWanted(slot.wary())) {
+  while (count < FollowersAllowed(slot.wary())) {
     if (slot.followers.compare_exchange_weak(count, count + 1)) return true;
   }
   return false;
@@ -93,7 +108,7 @@ class Shift {
       Found next;
       if (hold) next = FindOrRelease(hold, self_, std::exchange(sibling_, {}));
       const bool handed = next.worker != &self_;
-      // It may have been given a job, and queued with it among the joins.
+      // If this thread has a job but is not next, it waits among the joins.
       if (self_.job != nullptr) {
         hold ? HandOff(std::move(hold), next, &self_) : CoverSockets(*slot_);
         if (handed) self_.permit.Wait();
@@ -119,7 +134,7 @@ class Shift {
     BATON_PROBE(start, job->id, self_.slot->index, job->name);
     Arrive(self_, handed);
     AddHolds(-1);
-    sibling_ = job->run(job);  // Takes the hold again.
+    sibling_ = job->run(job);  // Holds off preemption again.
     from_poller_ = false;
     Hold hold = EndRun(self_);
     self_.Show(FiberState::kNone, hold ? hold.now() : kernel::Now());
@@ -127,7 +142,7 @@ class Shift {
     if (hold) return hold;
     if (sibling_ != nullptr)
       EnqueueClaimed(*slot_, std::exchange(sibling_, {}));
-    return Contend(*slot_, kSentinelYields);
+    return TakeIfStuck(*slot_);
   }
 
   // On a calm slot whose holder is busy, the holder polls, in batches.
@@ -143,10 +158,13 @@ class Shift {
     Slot& slot = *slot_;
     Place(self_, slot);
     Collector(slot).Await(kNever);
-    slot.followers.fetch_sub(1);
+    // Once the slot is calm again, those who are not needed leave one by one.
+    if (slot.followers.fetch_sub(1) - 1 > FollowersAllowed(slot.wary())) {
+      poller.load()->Interrupt(slot.index);
+    }
     from_poller_ = true;
     Fence();
-    Hold hold = Contend(slot, 0);
+    Hold hold = TakeAtOnce(slot);
     collided_ = !hold;
     if (!hold) Announce(slot);
     return hold;
@@ -159,24 +177,26 @@ class Shift {
   bool collided_ = false;  // It came from there, and found the slot held.
 };
 
-void SetThread(Worker& self, pid_t tid, const std::atomic<int>* holds) {
+void SetThread(Worker& self, pid_t tid, const std::atomic<int>* guards) {
   const Guard guard(self.thread_lock);
   self.tid.store(tid, std::memory_order_relaxed);
-  self.holds = holds;
+  self.guards = guards;
 }
 
 }  // namespace
 
-BATON_THREAD_LOCAL PreemptionState preemption_state = {{0}, &never_raised};
+BATON_THREAD_LOCAL PreemptionState preemption_state = {{0}, &never_raised, {0}};
 
 void CarryFibers(Worker& self) {
   AddHolds(1);
   AdoptBlockCache();
-  kernel::SetKernelSlice(0, kShortKernelSlice);
+  // A thread's first read may allocate, which the SIGURG handler must not.
+  if (runtime.config->stops_fibers()) TableReader();
+  kernel::SetKernelSlice(0, kWorkerKernelSlice);
   this_worker = &self;
   preemption_state.attention = &self.attention;
   self.Show(FiberState::kNone, kernel::Now());
-  SetThread(self, kernel::ThreadId(), &preemption_state.holds);
+  SetThread(self, kernel::ThreadId(), &preemption_state.guards);
   for (Slot* cache = nullptr;;) {
     thread_pool.Put(self, cache);
     if (thread_pool.has_deferred()) Announce(*runtime.all_slots[0]);
@@ -201,11 +221,9 @@ void CarryFibers(Worker& self) {
 }
 
 bool IsGuarded(Worker& worker) {
-  // A fiber that has yet to wake for its run still has the hold of its wait.
-  if (worker.permit.Pending()) return false;
   const Guard guard(worker.thread_lock);
-  return worker.holds != nullptr &&
-         worker.holds->load(std::memory_order_relaxed) != 0;
+  return worker.guards != nullptr &&
+         worker.guards->load(std::memory_order_relaxed) != 0;
 }
 
 }  // namespace baton::internal

@@ -15,7 +15,7 @@ inline BATON_THREAD_LOCAL bool has_retired = false;
 // Call on a new thread. Returns when the spawner retires it.
 void CarryFibers(Worker& self);
 
-// Whether the worker is under NoPreempt, or in a part of baton that is.
+// Whether the worker is under NoPreempt.
 bool IsGuarded(Worker& worker);
 
 }  // namespace baton::internal

@@ -56,8 +56,12 @@ Job* Admit(Hold& hold, Job* entry) {
              : entry;
 }
 
+bool CanStartDeferred(Slot& slot, const Worker* self) {
+  return IsFree(self) ? thread_pool.DeferredMayStart()
+                      : thread_pool.CanStartDeferred(slot);
+}
+
 Worker* StartDeferred(Hold& hold, Worker* self) {
-  if (!thread_pool.DeferredMayStart()) return nullptr;
   Worker* worker = TakeThread(hold.slot(), self);
   if (worker == nullptr) return nullptr;
   if (Job* job = thread_pool.TakeClaimed()) {
@@ -67,54 +71,41 @@ Worker* StartDeferred(Hold& hold, Worker* self) {
   return Start(hold, self, worker, Admit(hold, entry));
 }
 
-// Jobs get threads in the order in which they asked, so if `in_line` this one
-// goes behind any that wait.
-Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry, bool in_line) {
+Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
   if (entry == nullptr) return nullptr;
-  const bool may_start =
-      !(in_line && thread_pool.has_deferred()) && thread_pool.HasRoom();
-  if (Worker* worker = may_start ? TakeThread(hold.slot(), self) : nullptr) {
-    return Start(hold, self, worker, entry);
-  }
+  Worker* worker =
+      thread_pool.HasRoom() ? TakeThread(hold.slot(), self) : nullptr;
+  if (worker != nullptr) return Start(hold, self, worker, entry);
   thread_pool.Defer(entry);
   return nullptr;
 }
 
-// The fiber that carries on a tree of joins: `child`, or a parent whose child
-// has just ended. If there are both, the parent waits where it can be stolen.
-Worker* ContinueJoin(Slot& slot, Worker* self, Job* child) {
-  Runnable* next = slot.queues.next.Take();
-  auto* parent =
-      next != nullptr && !next->is_job ? static_cast<Worker*>(next) : nullptr;
-  if (parent == nullptr ||
-      parent->reason.load(std::memory_order_relaxed) != WaitReason::kJoin) {
-    parent = nullptr;
-    if (next != nullptr && next == child) {
-      child->Unref();
-    } else if (next != nullptr) {
-      if (child == nullptr) next = slot.queues.next.Put(next, false);
-      if (next != nullptr) Push(slot, next);
-    }
-  }
-  Worker* worker = child != nullptr ? StartClaimed(slot, self, child) : nullptr;
-  if (worker == nullptr) return parent;
-  if (parent != nullptr) slot.queues.joins.PushBack(parent);
-  return worker;
+bool IsJoining(const Runnable* item) {
+  return item != nullptr && !item->is_job &&
+         static_cast<const Worker*>(item)->reason.load(
+             std::memory_order_relaxed) == WaitReason::kJoin;
 }
 
-// The chain's next fiber. Once its slice is over, that goes behind the others.
+// The chain's next fiber: `child`, or else run-next. If that is a parent whose
+// child has just ended, and there is a sibling too, the parent waits where it
+// can be stolen. Once the chain's slice is over it all goes behind the others.
 Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
   Slot& slot = hold.slot();
-  Worker* joining = nullptr;
-  if (child != nullptr || (IsFree(self) && !slot.queues.next.empty())) {
-    joining = ContinueJoin(slot, self, child);
+  Runnable* next = slot.queues.next.Take();
+  if (next != nullptr && next == child) {
+    child->Unref();
+    next = nullptr;
   }
-  if (hold->order.ChainMayGoOn(hold.now())) {
-    return joining != nullptr ? joining
-                              : Resolve(hold, self, slot.queues.next.Take());
+  Worker* worker = child != nullptr ? StartClaimed(slot, self, child) : nullptr;
+  const bool goes_on = hold->order.ChainMayGoOn(hold.now());
+  if (goes_on && worker == nullptr) return Resolve(hold, self, next);
+  if (IsJoining(next)) {
+    slot.queues.joins.PushBack(static_cast<Worker*>(next));
+  } else if (next != nullptr) {
+    Push(slot, next);
   }
-  if (Runnable* next = slot.queues.next.Take()) Push(slot, next);
-  if (joining != nullptr) slot.queues.joins.PushBack(joining);
+  if (goes_on || worker == nullptr) return worker;
+  slot.queues.joins.PushBack(worker);
   return nullptr;
 }
 
@@ -127,11 +118,9 @@ Choices ChoicesOf(Hold& hold, const Worker* self) {
     slot.backlog.Branched(hold->last_kind, hold.now());
   }
   choices.Set(Source::kWoken, !queues.woken.empty());
-  choices.Set(Source::kRing, !queues.jobs.empty());
   choices.Set(Source::kWithheld, slot.NextRelease(hold.now()) <= hold.now());
-  choices.Set(Source::kDeferred, IsFree(self)
-                                     ? thread_pool.DeferredMayStart()
-                                     : thread_pool.CanStartDeferred(slot));
+  choices.Set(Source::kJobs,
+              !queues.jobs.empty() || CanStartDeferred(slot, self));
   return choices;
 }
 
@@ -156,17 +145,17 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
       case Source::kWoken:
         worker = queues.woken.PopFront();
         break;
-      case Source::kRing:
-        worker = Resolve(hold, self, PopJob(hold));
+      case Source::kJobs:
+        // Those that have had to wait for a thread are older.
+        worker = CanStartDeferred(slot, self)
+                     ? StartDeferred(hold, self)
+                     : Resolve(hold, self, PopJob(hold));
         break;
       case Source::kWithheld:
         worker = StartAdmitted(
-            hold, self, slot.backlog.Release(queues.joins.size(), hold.now()),
-            false);
+            hold, self, slot.backlog.Release(queues.joins.size(), hold.now()));
         break;
-      case Source::kDeferred:
-        worker = StartDeferred(hold, self);
-        break;
+
       case Source::kNewestJoin:
         worker = queues.joins.PopBack();
         break;
@@ -185,7 +174,7 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
 
 Worker* Resolve(Hold& hold, Worker* self, Runnable* item) {
   if (item == nullptr || !item->is_job) return static_cast<Worker*>(item);
-  return StartAdmitted(hold, self, Admit(hold, static_cast<Job*>(item)), true);
+  return StartAdmitted(hold, self, Admit(hold, static_cast<Job*>(item)));
 }
 
 void Push(Slot& slot, Runnable* item) {

@@ -22,7 +22,7 @@ void LeaveLooseSet(Worker& self) {
   self.long_run.pulse = {};
   self.long_run.computing_since = 0;
   if (std::exchange(self.long_run.kernel_slice, 0) != 0) {
-    kernel::SetKernelSlice(0, kShortKernelSlice);
+    kernel::SetKernelSlice(0, kWorkerKernelSlice);
   }
 }
 
@@ -48,6 +48,11 @@ Hold EndRun(Worker& self, bool preempted) {
   self.was_preempted = preempted;
   if (length > PeriodOf(runtime.config->slice)) NoteLongRun(slot, run, now);
   preempted ? CountAsLong(self, slot, now) : StopCountingAsLong(self, now);
+  if (hold && slot.retired.load(std::memory_order_relaxed)) {
+    Dispatch(
+        std::move(hold));  // Or a fiber that yields could keep it for ever.
+    return Hold::Claim(HomeOf(self));
+  }
   return hold ? std::move(hold) : Hold::Claim(HomeOf(self));
 }
 
@@ -115,6 +120,7 @@ void Announce(Slot& slot) {
 
 void Arrive(Worker& self, bool handed) {
   Slot& slot = *self.slot;
+  self.arrived.store(true, std::memory_order_relaxed);
   if (HoldsSlot(self)) Place(self, slot);
   if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
     slot.counters.AddQueueWait(kernel::Now() - queued_at);

@@ -16,7 +16,7 @@ bool IsRetired(const Slot& slot) {
 
 Slot& SlotForJob(Slot& near) {
   if (runtime.spinners.load(std::memory_order_relaxed) != 0) {
-    Slot* spinner = runtime.last_spinner.load(std::memory_order_relaxed);
+    Slot* spinner = runtime.last_spinner.load(std::memory_order_acquire);
     if (spinner != nullptr && spinner->state() == SlotState::kScheduling &&
         !IsRetired(*spinner)) {
       return *spinner;

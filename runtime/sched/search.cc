@@ -90,8 +90,10 @@ Worker* Spin(Hold& hold, Worker& self) {
   const bool spin = ShouldSpin(hold);
   if (!spin && FindVictim(slot) == nullptr) return Steal(hold, &self, false);
 
-  runtime.spinners.fetch_add(1);
-  runtime.last_spinner.store(&slot, std::memory_order_relaxed);
+  if (spin) {
+    runtime.spinners.fetch_add(1);
+    runtime.last_spinner.store(&slot, std::memory_order_release);
+  }
   hold.MarkWoken();
   hold.ReadClock();
   const int64_t start = hold.now();
@@ -108,8 +110,10 @@ Worker* Spin(Hold& hold, Worker& self) {
     worker = Choose(hold, &self, nullptr);
     if (worker == nullptr) worker = Steal(hold, &self, waited < kPatience);
   }
-  runtime.spinners.fetch_sub(1);
-  if (spin) hold->spin_budget.Record(waited < kSpinTime);
+  if (spin) {
+    runtime.spinners.fetch_sub(1);
+    hold->spin_budget.Record(waited < kSpinTime);
+  }
   slot.counters.Add(Counter::kSpinNanos, waited);
   BATON_PROBE(spin, slot.index, waited, worker != nullptr ? 1 : 0);
   return worker;

@@ -65,7 +65,7 @@ void SharedMutex::unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (!writers_.HeldByCaller()) {
     internal::Fatal("SharedMutex::unlock: the caller does not hold it");
   }
-  const NoPreempt no_preempt;
+  const internal::NoSignal no_signal;
   writers_.unlock();
   uint32_t state = kWriter;
   if (state_.compare_exchange_strong(state, 0, std::memory_order_release,
@@ -92,7 +92,7 @@ bool SharedMutex::try_lock_shared() ABSL_NO_THREAD_SAFETY_ANALYSIS {
 }
 
 void SharedMutex::unlock_shared() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  const NoPreempt no_preempt;
+  const internal::NoSignal no_signal;
   // The last reader also acquires, to pass the others' exits on to the writer.
   const uint32_t state = state_.fetch_sub(kReader, std::memory_order_acq_rel);
   if (state < kReader) {

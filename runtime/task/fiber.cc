@@ -61,7 +61,7 @@ void DetachFiber(Task* task) {
   if (task == nullptr) {
     Fatal("Detach on a Fiber that was already joined, detached or moved from");
   }
-  const NoPreempt no_preempt;
+  const NoSignal no_signal;
   Uproot(task);
   task->lock.lock();
   task->detached = true;

@@ -198,7 +198,7 @@ void Discard(Task* task) {
   task->ops->destroy_callable(task->storage);
   DestroyResult(task);
   if (task->id == 0) return task->Unref();  // Never attached.
-  const NoPreempt no_preempt;
+  const NoSignal no_signal;
   task->lock.lock();
   FinishAndUnlock(task, /*ran=*/false);
 }
@@ -218,7 +218,7 @@ Group* NewGroup(Node* parent, Deadline deadline) {
 }
 
 void ReleaseGroup(Node* group) {
-  const NoPreempt no_preempt;
+  const NoSignal no_signal;
   group->lock.lock();
   ReleaseAndUnlock(group);
 }
@@ -250,7 +250,7 @@ bool RunsInside(Node* group) {
   const Worker* self = this_worker;
   if (self == nullptr || self->job == nullptr) return false;
   // Hand over hand, since Detach may cut the path at any time.
-  const NoPreempt no_preempt;
+  const NoSignal no_signal;
   auto* node = static_cast<Node*>(self->job);
   node->lock.lock();
   while (node != group && node->parent != nullptr) {

@@ -160,7 +160,7 @@ int AttemptOrSleep(std::span<const Case> cases, const WaitOptions& options,
 int WaitForCases(std::span<const Case> cases, const WaitOptions& options,
                  Job* (*claim)(void*)) {
   CheckNotForked();
-  const NoPreempt no_preempt;
+  const NoSignal no_signal;
   const int saved_errno = errno;
   const int outcome = AttemptOrSleep(cases, options, claim);
   errno = saved_errno;

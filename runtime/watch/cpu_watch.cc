@@ -109,6 +109,10 @@ int CpuWatch::Apply() {
   runtime.slot_count.store(count, std::memory_order_release);
   for (Slot* slot : runtime.slots()) slot->retired.store(slot->index >= count);
   if (Poller* installed = poller.load()) installed->Spread(count);
+  // A socket that could not move needs its slot's watchdog still.
+  for (const Slot* slot : runtime.slots().subspan(count)) {
+    if (slot->sockets.load() > 0) StartWatchdogs(slot->index + 1);
+  }
   return error;
 }
 

@@ -11,13 +11,13 @@
 namespace baton::internal {
 
 void LooseWatch::Round(int64_t now) {
-  // A batch of long jobs opens as fast as slots are taken, so keep up with it.
-  while (Examine(LooseSet::kUnseen, now)) {
+  while (Examine(Pulse::kUnknown, now)) {
   }
   if (now < next_recheck_) return;
   next_recheck_ = now + kCalmPeriod;
-  Examine(LooseSet::kComputing, now);
-  Examine(LooseSet::kAsleep, now);
+  Examine(Pulse::kComputing, now);
+  for (int i = 0; i < kFollowers && Examine(Pulse::kAsleep, now); ++i) {
+  }
 }
 
 LooseWatch::Sighting LooseWatch::Oldest(LooseSet::Seen seen) {
@@ -26,28 +26,32 @@ LooseWatch::Sighting LooseWatch::Oldest(LooseSet::Seen seen) {
   Worker* worker = slot_.loose.oldest(seen);
   if (worker == nullptr) return {};
   return {worker, worker->run.load(std::memory_order_relaxed),
-          worker->run_start, worker->long_run.pulse};
+          worker->long_run.pulse};
 }
 
 bool LooseWatch::Examine(LooseSet::Seen seen, int64_t now) {
   Sighting one = Oldest(seen);
-  // Most that were displaced early in their run are about to end it.
   if (one.worker == nullptr ||
-      now - one.run_start < PeriodOf(runtime.config->slice)) {
+      3 * (now - one.pulse.time()) < PeriodOf(runtime.config->slice)) {
     return false;
   }
-  const bool asleep = one.pulse.Asleep(one.worker->thread_id(), now);
-  Record(*one.worker, one.run, one.pulse, asleep, now);
-  return !asleep;
+  // Among several that compute, one can wait long for its CPU. It is only worth
+  // telling that from a sleep once there are enough to hold others back.
+  const bool exact = seen == Pulse::kComputing &&
+                     slot_.loose.count(Pulse::kComputing) > kFreelyOpen;
+  one.pulse.Take(one.worker->thread_id(), now, exact);
+  Record(one, now);
+  return true;
 }
 
-void LooseWatch::Record(Worker& worker, uint64_t run, const Pulse& pulse,
-                        bool asleep, int64_t now) {
+void LooseWatch::Record(const Sighting& one, int64_t now) {
+  Worker& worker = *one.worker;
   const Guard guard(slot_.loose.lock);
-  if (worker.run.load(std::memory_order_relaxed) != run) return;
+  if (worker.run.load(std::memory_order_relaxed) != one.run) return;
   slot_.loose.Remove(worker);
   LongRun& long_run = worker.long_run;
-  if (!std::exchange(long_run.pulse, pulse).known()) {
+  const bool asleep = one.pulse.last() == Pulse::kAsleep;
+  if (std::exchange(long_run.pulse, one.pulse).last() == Pulse::kUnknown) {
     Unpin(worker);
     if (!asleep) slot_.counters.Add(Counter::kPreemptions);
   }
@@ -62,7 +66,7 @@ void LooseWatch::Record(Worker& worker, uint64_t run, const Pulse& pulse,
   }
   if (std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
     kernel::SetKernelSlice(worker.thread_id(),
-                           asleep ? kShortKernelSlice : kernel_slice);
+                           asleep ? kWorkerKernelSlice : kernel_slice);
   }
   slot_.loose.Add(worker);
 }

@@ -18,20 +18,17 @@ class LooseWatch {
   // Looks at a few.
   void Round(int64_t now);
 
-  // `pulse` has just been taken of `worker`. Ignored if `run` has ended.
-  void Record(Worker& worker, uint64_t run, const Pulse& pulse, bool asleep,
-              int64_t now);
-
   struct Sighting {
     Worker* worker = nullptr;  // Null if there is none.
     uint64_t run = 0;
-    int64_t run_start = 0;
     Pulse pulse;
   };
   Sighting Oldest(LooseSet::Seen seen);
+  // Acts on a pulse that has just been taken, unless that run has ended.
+  void Record(const Sighting& one, int64_t now);
 
  private:
-  // Returns whether there was one that computes.
+  // Returns whether there was one to look at.
   bool Examine(LooseSet::Seen seen, int64_t now);
 
   Slot& slot_;

@@ -117,7 +117,7 @@ class Spawner {
  private:
   void Run() {
     kernel::NameThisThread("baton-spawner");
-    kernel::SetKernelSlice(0, kShortKernelSlice);
+    kernel::SetKernelSlice(0, kWorkerKernelSlice);
     raised_ = kernel::ShiftRealTimePriority(1);
     int64_t next_review = kernel::Now() + kReviewPeriod;
     runtime.spawner_dormant.store(false);
@@ -141,6 +141,11 @@ class Spawner {
 
   // Creates threads until enough are idle. False if fibers are left waiting.
   bool Supply() {
+    for (Slot* retired : runtime.slots().subspan(runtime.live_slots())) {
+      while (Worker* worker = retired->cache.PopFront()) {
+        thread_pool.Put(*worker, nullptr);
+      }
+    }
     while (!runtime.stopping()) {
       const int idle = IdleThreads() + Starting();
       const bool starved =
@@ -162,13 +167,7 @@ class Spawner {
       stall_.Stop();
       return true;
     }
-    // A retired slot may have deferred a job, or kept a thread.
-    for (Slot* slot : runtime.slots().subspan(runtime.live_slots())) {
-      while (Worker* worker = slot->cache.PopFront()) {
-        thread_pool.Put(*worker, nullptr);
-      }
-    }
-    Announce(*runtime.all_slots[0]);
+    Announce(*runtime.all_slots[0]);  // A retired slot may have deferred it.
     return false;
   }
 
@@ -250,7 +249,7 @@ class Spawner {
       next_sweep_ = now + kLongIdle;
       tidy_ = TrimBlocks();
       tidy_ &= !RecallFollowers([](const Slot& slot) {
-        return slot.sockets.load() > 0 ? FollowersWanted(slot.wary()) : 0;
+        return slot.sockets.load() > 0 ? FollowersAllowed(slot.wary()) : 0;
       });
       Sweep(now);
     }

@@ -28,8 +28,9 @@ bool Stopper::Stop(Worker& worker, uint64_t run) {
     target_.unanswered = 0;  // It is under NoPreempt, and will stop by itself.
   }
   // It cannot have ignored a signal unless it has had the CPU since.
-  if (target_.unanswered != 0 && target_.cpu_time - target_.signalled_at <
-                                     (by_tick ? kLongestTick : kTimeToAnswer)) {
+  if (target_.unanswered != 0 &&
+      target_.cpu_time - target_.signalled_at <
+          kTimeToAnswer + (by_tick ? kLazyPeriod : 0)) {
     return false;
   }
   target_.deaf = target_.unanswered == 2;

@@ -40,24 +40,28 @@ class Watchdog {
     slot_.sentinel_failed.store(false, kRelaxed);
     const uint64_t word = slot_.word.load();
     progress_ = EpochOf(word) != EpochOf(std::exchange(word_, word));
-    if (progress_) pulse_ = {};
     {
       Collector collector(slot_);
       collector.FireTimers(now_);
       if (!slot_.queues.HasNew()) collector.PollIfDue(now_, period_ / 2);
     }
     loose_.Round(now_);
+    UpdateWariness();
     if (StateOf(word) == SlotState::kRunning && config_.watchdog) Watch(word);
     if (config_.stops_fibers() && !stopping_fiber_) StopLooseFiber();
-    UpdateWariness();
     SeeToWork();
+    TakeBaseline();
   }
 
   void Watch(uint64_t run) {
     Worker& holder = *slot_.holder.load(std::memory_order_acquire);
+    const uint64_t handoffs = slot_.counters.Get(Counter::kHandoffs);
+    if (pulse_of_ != &holder || handoffs_ != handoffs) pulse_ = {};
+    pulse_of_ = &holder;
+    handoffs_ = handoffs;
     const int64_t age = now_ - slot_.run_start.load(kRelaxed);
     const bool on_spare_time = slot_.on_spare_time.load(kRelaxed);
-    // Nearly over is over: another look so soon would cost more than it gave.
+    // A slice that is nearly over counts as over, to save a look.
     const int64_t slack = period_ / 4;
     if (age + slack < period_ && !on_spare_time) return WatchShortRuns(holder);
 
@@ -70,14 +74,20 @@ class Watchdog {
     const bool others_turn =
         !slot_.queues.preempted.empty() &&
         age >= kPreemptedShare * kPreemptedShare * config_.slice;
-    const Overrun overrun = {
-        .asleep =
-            !holder.permit.Pending() && pulse_.Asleep(holder.thread_id(), now_),
+    const bool arrived = holder.arrived.load(kRelaxed);
+    Overrun overrun = {
         .wanted = others_turn ||
                   (new_work && (on_spare_time || age + slack >= config_.slice)),
         .guarded = IsGuarded(holder),
-        .deaf = stopper_.Deaf(run) ||
-                (holder.permit.Pending() && age >= kLazyPeriod)};
+        .deaf = stopper_.Deaf(run) || (!arrived && age >= kLazyPeriod)};
+    // Only ask whether it sleeps if that decides something.
+    const bool decides =
+        Judge(overrun, config_.stops_fibers()) != Verdict::kRetake &&
+        (new_work || age >= kLazyPeriod / 2);
+    if (decides || overrun.wanted) {
+      pulse_.Take(holder.thread_id(), now_, decides);
+    }
+    overrun.asleep = decides && pulse_.last() == Pulse::kAsleep && arrived;
     NoteLongRun(slot_, run, now_);
     switch (Judge(overrun, config_.stops_fibers())) {
       case Verdict::kLeave:
@@ -85,11 +95,9 @@ class Watchdog {
       case Verdict::kAskToStop:
         return Stop(holder, run);
       case Verdict::kRetake:
-        Hold hold = Hold::Retake(slot_, run, !overrun.asleep);
-        if (!hold) return;
-        if (pulse_.known()) {
-          loose_.Record(holder, run, pulse_, overrun.asleep, now_);
-        }
+        Hold hold = Hold::Retake(slot_, run, pulse_);
+        if (hold && pulse_.last() != Pulse::kUnknown)
+          loose_.Record({&holder, run, pulse_}, now_);
         return Dispatch(std::move(hold));
     }
   }
@@ -97,19 +105,25 @@ class Watchdog {
   // Runs that each block for less than a slice leave the CPU idle while work
   // waits. That shows as one thread that keeps the slot, and hardly runs.
   void WatchShortRuns(const Worker& holder) {
-    const Streak before = std::exchange(streak_, {});
-    if (!slot_.queues.HasStealable()) return;
-    streak_ = {&holder, slot_.counters.Get(Counter::kHandoffs), now_,
-               kernel::ThreadCpuTime(holder.thread_id())};
-    if (before.holder == &holder && before.handoffs == streak_.handoffs &&
-        2 * (streak_.cpu_time - before.cpu_time) < now_ - before.time) {
+    if (pulse_.time() != 0 && slot_.queues.HasStealable() &&
+        pulse_.Take(holder.thread_id(), now_, false) == Pulse::kAsleep) {
       NoteLongRun(slot_, word_, now_);
     }
   }
 
-  // It then queues for a slot, and is preempted like any other.
+  // While work waits, so that the next look can tell what the holder has done.
+  void TakeBaseline() {
+    Worker* holder = slot_.holder.load(std::memory_order_acquire);
+    if (holder == pulse_of_ && pulse_.time() == now_) return;
+    pulse_of_ = slot_.queues.HasStealable() ? holder : nullptr;
+    handoffs_ = slot_.counters.Get(Counter::kHandoffs);
+    if (pulse_of_ == nullptr) return;
+    pulse_ = {kernel::ThreadCpuTime(holder->thread_id()), kernel::Now()};
+  }
+
+  // In the modes that stop fibers, a loose one must not run beside the holder.
   void StopLooseFiber() {
-    const LooseWatch::Sighting one = loose_.Oldest(LooseSet::kComputing);
+    const LooseWatch::Sighting one = loose_.Oldest(Pulse::kComputing);
     if (one.worker != nullptr && slot_.state() != SlotState::kIdle) {
       Stop(*one.worker, one.run);
     }
@@ -125,11 +139,18 @@ class Watchdog {
 
   void UpdateWariness() {
     int64_t until = slot_.wary_until.load(kRelaxed);
-    if (slot_.loose.count(LooseSet::kComputing) != 0) {
-      slot_.wary_until.store(now_ + kWaryTime, kRelaxed);
+    if (slot_.loose.count(Pulse::kComputing) != 0) {
+      contended_until_ = now_ + kWaryTime;
+      slot_.wary_until.store(contended_until_, kRelaxed);
     } else if (until != 0 && until <= now_) {
       slot_.wary_until.compare_exchange_strong(until, 0, kRelaxed);
     }
+    const bool contended = now_ < contended_until_;
+    slot_.contended.store(contended, kRelaxed);
+    // The kernel can then wake a worker on whichever CPU has no long runner.
+    slot_.roaming.store(contended && config_.pinning == Pinning::kAuto &&
+                            !config_.stops_fibers(),
+                        kRelaxed);
   }
 
   void SeeToWork() {
@@ -155,8 +176,8 @@ class Watchdog {
   // Whether something would go undone without another look soon.
   bool Pressing() {
     const bool held = slot_.state() != SlotState::kIdle;
-    return stopping_fiber_ || slot_.loose.count(LooseSet::kUnseen) != 0 ||
-           NewWorkWaits(slot_, now_) || !slot_.queues.preempted.empty() ||
+    return stopping_fiber_ || NewWorkWaits(slot_, now_) ||
+           !slot_.queues.preempted.empty() ||
            (held && (slot_.unpolled() || FindVictim(slot_) != nullptr));
   }
 
@@ -170,9 +191,12 @@ class Watchdog {
     Pace::Look look = {
         .now = kernel::Now(),
         .due = held ? slot_.run_start.load(kRelaxed) + period_ : 0,
-        .progress = progress_ || EpochOf(word) != EpochOf(word_),
+        .runs = static_cast<int64_t>(
+            EpochOf(word) - std::exchange(paced_epoch_, EpochOf(word))),
         .pressing = Pressing(),
-        .wary = slot_.wary()};
+        .curious = slot_.loose.count(Pulse::kUnknown) != 0,
+        .wary = slot_.wary(),
+        .contended = slot_.contended.load(kRelaxed)};
     int64_t next = pace_.Next(look);
     if (!pace_.ticking() && slot_.ticking.exchange(false)) {
       // Whoever saw us tick has not alerted us, so look at their work again.
@@ -183,7 +207,8 @@ class Watchdog {
       stopper_.Rest();
     }
     if (pace_.ticking() && !slot_.ticking.load()) slot_.ticking.store(true);
-    return hurry_ ? look.now + period_ / 4 : next;
+    // The holder must get to run between looks, however short the slice.
+    return std::max(hurry_ ? 0 : next, look.now + kSpinTime);
   }
 
   void Sleep(int64_t until) {
@@ -209,12 +234,14 @@ class Watchdog {
   }
 
   // At the thread limit there may be no worker to wait for an idle slot's
-  // sockets. It then fills every follower's place, so that interrupts reach it.
+  // sockets. No worker may join the watchdog there, since an interrupt wakes
+  // only one waiter; so it counts as all the followers that are allowed.
   bool SleepInPoller(int64_t until) {
     int none = 0;
     if (slot_.state() != SlotState::kIdle || !slot_.unpolled() ||
         Summon(slot_) ||
-        !slot_.followers.compare_exchange_strong(none, kFollowers)) {
+        !slot_.followers.compare_exchange_strong(none,
+                                                 FollowersAllowed(true))) {
       return false;
     }
     slot_.watchdog_polls.store(true);
@@ -232,13 +259,6 @@ class Watchdog {
     }
   }
 
-  struct Streak {
-    const Worker* holder = nullptr;
-    uint64_t handoffs = 0;
-    int64_t time = 0;
-    int64_t cpu_time = 0;
-  };
-
   Slot& slot_;
   const Config& config_ = *runtime.config;
   const int64_t period_ = PeriodOf(config_.slice);
@@ -246,12 +266,15 @@ class Watchdog {
   LooseWatch loose_;
   Stopper stopper_;
   uint32_t placement_ = 0;
+  uint64_t paced_epoch_ = 0;
+  int64_t contended_until_ = 0;
 
   // Of the last look.
   int64_t now_ = 0;
   uint64_t word_ = 0;
-  Pulse pulse_;  // Of the holder, in its present run.
-  Streak streak_;
+  Pulse pulse_;  // Of a thread that has held the slot since.
+  const Worker* pulse_of_ = nullptr;
+  uint64_t handoffs_ = 0;
   bool progress_ = false;
   bool had_surplus_ = false;
   bool stopping_fiber_ = false;
@@ -261,7 +284,7 @@ class Watchdog {
 void WatchdogMain(void* slot) {
   kernel::NameThisThread("baton-watchdog");
   kernel::BecomePrompt();
-  kernel::SetKernelSlice(0, kShortKernelSlice);
+  kernel::SetKernelSlice(0, kWatchdogKernelSlice);
   AdoptBlockCache();
   Watchdog(*static_cast<Slot*>(slot)).Run();
 }

@@ -40,9 +40,9 @@ class [[nodiscard]] BATON_API BlockingRegion {
 // its slot if it waits, yields or blocks.
 class [[nodiscard]] NoPreempt {
  public:
-  [[nodiscard]] NoPreempt() { internal::AddHolds(1); }
+  [[nodiscard]] NoPreempt() { internal::AddGuards(1); }
   ~NoPreempt() {
-    internal::AddHolds(-1);
+    internal::AddGuards(-1);
     Checkpoint();
   }
   NoPreempt(const NoPreempt&) = delete;

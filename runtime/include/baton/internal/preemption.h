@@ -16,6 +16,9 @@ struct PreemptionState {
   // Raised by the watchdog when this thread should visit the scheduler. Never
   // null.
   const std::atomic<bool>* attention;
+  // How many of `holds` are the program's own, by NoPreempt. While there is
+  // one, the thread keeps its slot unless it sleeps.
+  std::atomic<int> guards;
 };
 
 BATON_API extern BATON_THREAD_LOCAL PreemptionState preemption_state;
@@ -37,6 +40,26 @@ inline void AddHolds(int delta) noexcept {
       std::memory_order_relaxed);
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
+
+inline void AddGuards(int delta) noexcept {
+  preemption_state.guards.store(
+      preemption_state.guards.load(std::memory_order_relaxed) + delta,
+      std::memory_order_relaxed);
+  AddHolds(delta);
+}
+
+// Keeps baton's own code from being stopped, as while it has a Lock. Its thread
+// may still lose its slot.
+class [[nodiscard]] NoSignal {
+ public:
+  NoSignal() { AddHolds(1); }
+  ~NoSignal() {
+    AddHolds(-1);
+    AttendIfAsked();
+  }
+  NoSignal(const NoSignal&) = delete;
+  NoSignal& operator=(const NoSignal&) = delete;
+};
 
 // Prints "baton: " and `message`, and aborts. For misuse.
 [[noreturn]] BATON_API void Fatal(const char* message) noexcept;

@@ -72,7 +72,7 @@ class WakeList {
  private:
   BATON_API void WakeAll();
 
-  NoPreempt no_preempt_;  // A claimed waiter has nobody else to wake it.
+  NoSignal no_signal_;  // A claimed waiter has nobody else to wake it.
   Waiter* first_ = nullptr;
   Waiter* last_ = nullptr;
 };
