@@ -186,6 +186,16 @@ TEST(Runner, InterleavesRowsAcrossTables) {
   EXPECT_THAT(result.tables[1].rows[0].Values("time"), ElementsAre(2, 3));
 }
 
+TEST(Runner, ARowMayAskForItsOwnNumberOfSamples) {
+  const Table table{
+      .name = "t",
+      .rows = {{"a", Takes(1)}, {.name = "b", .run = Takes(1), .samples = 1}},
+      .samples = 3};
+  const SuiteResult result = RunSuite("s", {{table}}, {});
+  EXPECT_EQ(result.tables[0].rows[0].samples.size(), 3U);
+  EXPECT_EQ(result.tables[0].rows[1].samples.size(), 1U);
+}
+
 TEST(Runner, ARowThatFailsLateShowsNoFigureAndIsNotRunAgain) {
   std::atomic<int>& runs = NewSharedCounter();
   const auto run = [&]() -> absl::StatusOr<Sample> {

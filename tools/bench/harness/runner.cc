@@ -122,11 +122,12 @@ SuiteResult RunSuite(const std::string& name, const Suite& suite,
     for (const Row& row : table.rows) {
       std::string id = RowId(name, table, row);
       if (!options.filter(id)) continue;
-      jobs.push_back({std::move(id),
-                      &table,
-                      &row,
-                      options.samples(table.samples),
-                      {.name = row.name}});
+      jobs.push_back(
+          {std::move(id),
+           &table,
+           &row,
+           options.samples(row.samples != 0 ? row.samples : table.samples),
+           {.name = row.name}});
     }
   }
   const CpuTicks before = ReadCpuTicks();

@@ -71,6 +71,7 @@ struct Row {
   // If set, runs once in the parent before any sample, and only if the row is
   // selected. It must start no thread.
   std::function<absl::Status()> prepare = nullptr;
+  int samples = 0;  // If not zero, in place of its table's number.
 };
 
 struct Table {

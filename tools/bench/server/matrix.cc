@@ -1,5 +1,6 @@
 #include "tools/bench/server/matrix.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -42,6 +43,15 @@ MeasureModel Connected(const Load& load, Measure measure) {
                         return measure(stage, generator);
                       });
   };
+}
+
+// These peers leave short requests behind long ones, and so trail the others
+// many times over. One sample is enough to show that.
+void SampleLaggardsOnce(Table& table) {
+  for (const ServerModel& model :
+       {EpollPoolModel(), EpollLoopModel(), GoServerModel()}) {
+    std::ranges::find(table.rows, model.name, &Row::name)->samples = 1;
+  }
 }
 
 // The best peer is the one with the least short p99; CPU time is held to that
@@ -88,6 +98,9 @@ void AddLoad(Suite& suite, const Load& load, const Settings& settings) {
                                      Stage& stage, LoadGenerator& generator) {
                    return MeasureOpenLoop(stage, generator, rate, duration);
                  }));
+  if (settings.quick && load.tail_bound < 1) {
+    SampleLaggardsOnce(suite.tables.back());
+  }
   for (const ServerModel& model : BatonModels()) {
     AddLoadTargets(suite, load, model.name);
   }
@@ -134,6 +147,7 @@ void AddSweep(Suite& suite, const Load& load, const Settings& settings) {
                                      Stage& stage, LoadGenerator& generator) {
                    return MeasureSweep(stage, generator, connections, step);
                  }));
+  if (settings.quick) SampleLaggardsOnce(suite.tables.back());
   for (const std::string length : {"short", "long"}) {
     Sweep plot{
         .title = absl::StrCat("p99 of the ", length, " requests; ", load.title),
