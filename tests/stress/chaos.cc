@@ -23,6 +23,7 @@ std::atomic<bool> refusing_threads;
 std::atomic<uint64_t> delays;
 std::atomic<uint64_t> signals;
 std::atomic<uint64_t> migrations;
+std::atomic<uint64_t> masks;
 std::atomic<uint64_t> refused_threads;
 
 // Async-signal-safe.
@@ -63,6 +64,20 @@ void Migrate(pid_t thread, const cpu_set_t& allowed, Random& random) {
   if (random.OneIn(2)) sched_setaffinity(thread, sizeof allowed, &allowed);
 }
 
+// Confines every thread but the main one to some of `all`, and returns those.
+cpu_set_t Resize(const cpu_set_t& all, Random& random) {
+  cpu_set_t some = all;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &all) && random.OneIn(2)) CPU_CLR(cpu, &some);
+  }
+  if (CPU_COUNT(&some) == 0) some = all;
+  for (const pid_t thread : ListThreads()) {
+    if (thread != getpid()) sched_setaffinity(thread, sizeof some, &some);
+  }
+  masks.fetch_add(1, kRelaxed);
+  return some;
+}
+
 }  // namespace
 
 void InstallSignalHandlers() {
@@ -74,7 +89,8 @@ void InstallSignalHandlers() {
 
 ChaosCounts CountChaos() {
   return {delays.load(kRelaxed), signals.load(kRelaxed),
-          migrations.load(kRelaxed), refused_threads.load(kRelaxed)};
+          migrations.load(kRelaxed), masks.load(kRelaxed),
+          refused_threads.load(kRelaxed)};
 }
 
 Chaos::Chaos(const ChaosOptions& options, Random random) {
@@ -92,9 +108,11 @@ Chaos::~Chaos() {
 
 void Chaos::Harass(const ChaosOptions& options, Random random) {
   const pid_t process = getpid();
-  cpu_set_t allowed;
-  STRESS_CHECK(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+  cpu_set_t all;
+  STRESS_CHECK(sched_getaffinity(0, sizeof all, &all) == 0);
+  cpu_set_t allowed = all;
   while (!stop_.load(kRelaxed)) {
+    if (options.resizing && random.OneIn(8)) allowed = Resize(all, random);
     refusing_threads.store(options.failing_threads && random.OneIn(3),
                            kRelaxed);
     const std::vector<pid_t> threads = ListThreads();

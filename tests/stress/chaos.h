@@ -1,6 +1,6 @@
 // A hostile machine: delays at the scheduler's racy spots, signals, forced
-// migration and threads that cannot be created. All of it stays inside this
-// process.
+// migration, a CPU mask that changes and threads that cannot be created. All of
+// it stays inside this process.
 
 #ifndef BATON_TESTS_STRESS_CHAOS_H_
 #define BATON_TESTS_STRESS_CHAOS_H_
@@ -18,12 +18,14 @@ struct ChaosOptions {
   bool signals = false;
   bool migration = false;
   bool failing_threads = false;
+  bool resizing = false;
 };
 
 struct ChaosCounts {
   uint64_t delays = 0;
   uint64_t signals = 0;
   uint64_t migrations = 0;
+  uint64_t masks = 0;
   uint64_t refused_threads = 0;
 };
 

@@ -45,7 +45,8 @@ namespace {
 
 constexpr int kFiberDrivers = 4;
 constexpr int kThreadDrivers = 2;
-constexpr std::array kSlotCounts = {1, 2, 16, 64};
+// With zero, the number follows the CPU mask.
+constexpr std::array kSlotCounts = {1, 0, 2, 64, 0, 16};
 
 // What the idle process may gain over the second half of a run.
 constexpr int64_t kHeapSlackKib = 4096;
@@ -67,7 +68,8 @@ Round PlanRound(uint64_t seed, int number) {
   const Options options = {
       .slots = kSlotCounts[(number - 1) % kSlotCounts.size()],
       .time_slice = absl::Microseconds(Pick(random, {50, 200, 200, 1000})),
-      .preemption = Pick(random, {Preemption::kSignal, Preemption::kSignal,
+      .preemption = Pick(random, {Preemption::kAuto, Preemption::kAuto,
+                                  Preemption::kAuto, Preemption::kSignal,
                                   Preemption::kTick, Preemption::kCooperative}),
       .pinning = Pick(random, {Pinning::kAuto, Pinning::kOn, Pinning::kOff}),
       .max_threads = Pick(random, {64, 500, 500, 500}),
@@ -78,6 +80,7 @@ Round PlanRound(uint64_t seed, int number) {
       .signals = !random.OneIn(3),
       .migration = !random.OneIn(3),
       .failing_threads = random.OneIn(2),
+      .resizing = options.slots == 0 || random.OneIn(4),
   };
   return {number, options, chaos, random};
 }
@@ -96,7 +99,8 @@ std::string Describe(const Round& round) {
       chaos.delay_one_in > 0 ? absl::StrCat(" delays=1/", chaos.delay_one_in)
                              : "",
       chaos.signals ? " signals" : "", chaos.migration ? " migration" : "",
-      chaos.failing_threads ? " failing-threads" : "");
+      chaos.failing_threads ? " failing-threads" : "",
+      chaos.resizing ? " resizing" : "");
 }
 
 // Runs scenarios one after another.
@@ -186,6 +190,10 @@ Outcome RunRound(Round round, const std::vector<Scenario>& scenarios,
   for (const Driver& driver : drivers) outcome.scenarios += driver.completed;
   Block(absl::Milliseconds(10));  // A joined thread lingers in /proc.
   outcome.idle = MeasureResources();
+  // A slot's two are opened with its first socket, and outlive Shutdown.
+  const int most_slots = std::max<int>(std::ranges::max(kSlotCounts),
+                                       std::thread::hardware_concurrency());
+  STRESS_CHECK(outcome.idle.poller_fds <= 2 * most_slots);
   return outcome;
 }
 
@@ -270,9 +278,9 @@ int Run() {
   CheckFlat(history);
   const ChaosCounts chaos = CountChaos();
   absl::PrintF(
-      "PASSED: %d scenarios, with %d delays, %d signals, %d migrations and %d "
-      "refused threads\n",
-      total, chaos.delays, chaos.signals, chaos.migrations,
+      "PASSED: %d scenarios, with %d delays, %d signals, %d migrations, %d "
+      "CPU masks and %d refused threads\n",
+      total, chaos.delays, chaos.signals, chaos.migrations, chaos.masks,
       chaos.refused_threads);
   return 0;
 }

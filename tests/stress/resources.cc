@@ -6,8 +6,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <string>
+#include <system_error>
 
 #include "tests/stress/check.h"
 
@@ -31,7 +34,13 @@ std::vector<pid_t> ListThreads() { return ListNumbers("/proc/self/task"); }
 
 Resources MeasureResources() {
   Resources now;
-  now.fds = static_cast<int>(ListNumbers("/proc/self/fd").size()) - 1;
+  for (const int fd : ListNumbers("/proc/self/fd")) {
+    std::error_code closed;
+    const std::string file = std::filesystem::read_symlink(
+        "/proc/self/fd/" + std::to_string(fd), closed);
+    if (closed) continue;
+    ++(file.starts_with("anon_inode:[event") ? now.poller_fds : now.fds);
+  }
   now.threads = static_cast<int>(ListThreads().size());
 
   const struct mallinfo2 heap = mallinfo2();

@@ -14,7 +14,8 @@ struct Resources {
   int64_t resident_kib = 0;
   int64_t heap_kib = 0;  // Allocated and not freed. Zero under a sanitizer.
   int mappings = 0;
-  int fds = 0;
+  int fds = 0;         // But for the next.
+  int poller_fds = 0;  // Epoll sets, and the eventfds that interrupt them.
   int threads = 0;
 };
 
