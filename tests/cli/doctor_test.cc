@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -45,9 +47,7 @@ TEST(Doctor, NamesTheFallbackForEachRefusedCall) {
       {"membarrier", "membarrier"},
       {"epoll_pwait2", "epoll_pwait2"},
       {"sched_setaffinity", "pinning"},
-      {"sched_setscheduler", "sched_idle"},
       {"sched_setattr", "short_slices"},
-      {"rt_tgsigqueueinfo", "signals"},
       {"prctl", "futex_hash"},
       {"madvise", "light_guards"},
       {"bpf", "bpf"}};
@@ -63,10 +63,41 @@ TEST(Doctor, NamesTheFallbackForEachRefusedCall) {
 TEST(Doctor, TriesTheSignalThatTheModeUses) {
   InChild([] {
     SKIP_UNLESS_OK(test::Refuse("timer_create"));
+    setenv("BATON_PREEMPTION", "signal", 1);
     EXPECT_EQ(Check("signals").verdict, Verdict::kOk);
     setenv("BATON_PREEMPTION", "tick", 1);
     ExpectLimited(Check("signals"), "timer_create");
+
+    SKIP_UNLESS_OK(test::Refuse("rt_tgsigqueueinfo"));
+    setenv("BATON_PREEMPTION", "signal", 1);
+    ExpectLimited(Check("signals"), "rt_tgsigqueueinfo");
+    unsetenv("BATON_PREEMPTION");
+    EXPECT_EQ(Check("signals").verdict, Verdict::kOk);
   });
+}
+
+TEST(Doctor, WarnsOfPoliciesWhoseWakeUpsDoNotPreempt) {
+  InChild([] {
+    SKIP_UNLESS_OK(test::DropPrivileges());
+    SKIP_UNLESS_OK(test::UsePolicy(SCHED_OTHER));
+    EXPECT_EQ(Check("policy").verdict, Verdict::kOk);
+    for (const int policy : {SCHED_BATCH, SCHED_IDLE}) {
+      SKIP_UNLESS_OK(test::UsePolicy(policy));
+      ExpectLimited(Check("policy"), "chrt --other");
+    }
+  });
+}
+
+TEST(Doctor, TellsWhetherARealTimeFiberCanBePreempted) {
+  for (const int policy : {SCHED_FIFO, SCHED_RR}) {
+    InChild([&] {
+      SKIP_UNLESS_OK(test::UsePolicy(policy));
+      ExpectLimited(Check("policy"), "BATON_PREEMPTION=signal");
+      EXPECT_NE(Check("options").detail.find("tick"), std::string::npos);
+      SKIP_UNLESS_OK(test::ForbidRealTime());
+      ExpectLimited(Check("policy"), "RLIMIT_RTPRIO");
+    });
+  }
 }
 
 // Also run with rseq turned off.

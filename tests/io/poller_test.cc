@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
+#include <vector>
 
 #include "baton/channel.h"
 #include "baton/scope.h"
@@ -81,6 +82,74 @@ ISOLATED_TEST(Poller, RunsBesideEndlessYields) {
   ExpectSocketServedBeside([](const std::atomic<bool>& served) {
     while (!served) Yield();
   });
+}
+
+// `readers` fibers echo, and `others` fibers run `occupy`. That leaves no
+// thread to wait in the poller, and must not make the limit rise.
+void ExpectEchoesWithEveryThreadTaken(int slots, int readers, int others,
+                                      void (*occupy)() = nullptr) {
+  const auto body = [&] {
+    Start({.slots = slots, .max_threads = readers + others});
+    std::vector<SocketPair> pairs(readers);
+    std::atomic<bool> done = false;
+    Scope scope;
+    for (SocketPair& pair : pairs) {
+      pair = TcpPair();
+      scope.Spawn([&] {
+        while (Receive(pair.near, 1) == "a") Send(pair.near, "b");
+      });
+    }
+    for (int i = 0; i < others; ++i) {
+      scope.Spawn([&] {
+        while (!done) occupy();
+      });
+    }
+    Await([] { return GetStats().unstarted == 0; });
+    for (int i = 0; i < 10; ++i) {
+      for (SocketPair& pair : pairs) {
+        AwaitWaiting(readers);
+        Send(pair.far, "a");
+        EXPECT_EQ(Receive(pair.far, 1), "b");
+      }
+    }
+    EXPECT_EQ(GetStats().threads, readers + others);
+    done = true;
+  };
+  EXPECT_EQ(Isolated(body), "");
+}
+
+TEST(Poller, ServesWithOneThread) {
+  ExpectEchoesWithEveryThreadTaken(1, 1, 0);
+  ExpectEchoesWithEveryThreadTaken(3, 1, 0);
+}
+
+TEST(Poller, ServesWhileAllThreadsWaitBlockOrCompute) {
+  ExpectEchoesWithEveryThreadTaken(2, 4, 0);
+  ExpectEchoesWithEveryThreadTaken(2, 2, 2, [] { usleep(20000); });
+  ExpectEchoesWithEveryThreadTaken(2, 2, 2, [] {});
+}
+
+TEST(Poller, LetsItsOneThreadRunHandlers) {
+  const auto body = [] {
+    Start({.slots = 2, .max_threads = 1});
+    Socket listener = ListenLocally();
+    const int fd = listener.fd();
+    const auto address = listener.LocalAddress().value();
+    const std::jthread server([&] {
+      const auto echo = [](Socket& socket) {
+        return socket.Write(Receive(socket, 1)).ok();
+      };
+      Serve(std::move(listener), [&] { return echo; }).IgnoreError();
+    });
+    for (int i = 0; i < 10; ++i) {
+      Socket client = Socket::Connect(address).value();
+      Send(client, "a");
+      EXPECT_EQ(Receive(client, 1), "a");
+    }
+    EXPECT_EQ(GetStats().threads, 1);
+    shutdown(fd, SHUT_RDWR);  // A plain thread cannot be cancelled.
+  };
+  EXPECT_EQ(Isolated(body), "");
 }
 
 void ExpectExactTimers() {

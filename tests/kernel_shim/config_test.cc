@@ -140,7 +140,7 @@ TEST_F(Machine, Defaults) {
   const Config config = Resolve();
   EXPECT_EQ(config.slots, cpus_);
   EXPECT_EQ(config.slice, 200'000);
-  EXPECT_EQ(config.preemption, Preemption::kSignal);
+  EXPECT_EQ(config.preemption, Preemption::kAuto);
   EXPECT_EQ(config.pinning, Pinning::kAuto);
   EXPECT_EQ(config.may_spin, cpus_ > 1);
   EXPECT_TRUE(config.watchdog);

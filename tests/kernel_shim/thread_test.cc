@@ -1,11 +1,9 @@
 // Threads and their stacks, what /proc says of them, and signals.
 
 #include "kernel_shim/thread.h"
-#include "kernel_shim/standing.h"
 
 #include <grp.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -14,6 +12,7 @@
 #include <cstring>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -115,26 +114,6 @@ TEST(Thread, ReportsWhyItCannotStart) {
   });
 }
 
-TEST(Thread, ChangesItsStandingWithoutPrivilege) {
-  InChild([] {
-    SKIP_UNLESS_OK(test::DropPrivileges());
-    RunTested([] {
-      ASSERT_EQ(setpriority(PRIO_PROCESS, 0, 19), 0);
-      BecomePrompt();
-      EXPECT_EQ(prctl(PR_GET_TIMERSLACK), 1);
-      EXPECT_EQ(getpriority(PRIO_PROCESS, 0), 19);
-      EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
-    });
-    RunTested([] {
-      const sched_param none = {};
-      ASSERT_EQ(sched_setscheduler(0, SCHED_BATCH, &none), 0);
-      EXPECT_FALSE(BecomePrompt());
-      EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
-    });
-    EXPECT_EQ(sched_getscheduler(0), SCHED_OTHER);
-  });
-}
-
 void Say(const char* text) { (void)!write(STDERR_FILENO, text, strlen(text)); }
 
 void ReportFault(const void* address) {
@@ -221,6 +200,8 @@ TEST(Proc, FollowsAThreadThroughItsLife) {
   ThreadProbe probe;
   EXPECT_TRUE(probe.Read(ThreadId()).value().runnable);
   const uint64_t switches = AwaitSleep(probe, tid).voluntary_switches;
+  EXPECT_EQ(IsRunnable(ThreadId()), true);
+  EXPECT_EQ(IsRunnable(tid), false);  // Whatever its name says.
   EXPECT_EQ(LastCpu(tid), cpu);
   EXPECT_EQ(ThreadName(tid), name);
   EXPECT_TRUE(SetThreadName(tid, "longer than fifteen bytes"));
@@ -235,6 +216,7 @@ TEST(Proc, FollowsAThreadThroughItsLife) {
   go.Resume();
   tested.Join();
   while (probe.Read(tid)) usleep(100);  // A join returns just before the end.
+  EXPECT_EQ(IsRunnable(tid), std::nullopt);
   EXPECT_EQ(LastCpu(tid), -1);
   EXPECT_GT(CpuBusyTimes().at(cpu), 0);
 }
@@ -259,6 +241,7 @@ TEST(Proc, SaysUnknownWithoutProc) {
     EXPECT_EQ(ThreadCount(), 1);
     SKIP_UNLESS_OK(test::HideProc());
     EXPECT_FALSE(ThreadProbe().Read(ThreadId()));
+    EXPECT_EQ(IsRunnable(ThreadId()), std::nullopt);
     EXPECT_EQ(LastCpu(ThreadId()), -1);
     EXPECT_EQ(ThreadCount(), 0);
     EXPECT_TRUE(ListThreads().empty());

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -26,26 +25,8 @@ namespace {
 
 using Cpus = std::vector<int>;
 
-absl::Status NeedTwoCpus() {
-  return CpusOf().size() >= 2 ? absl::OkStatus()
-                              : absl::UnavailableError("needs two CPUs");
-}
-
 Cpus CpusOfAFiber() {
   return InFiber([] { return CpusOf(); });
-}
-
-// Runs work until fibers have been seen pinned to each of two CPUs.
-void AwaitPinsOn(int first, int second) {
-  std::atomic<bool> on_first = false;
-  std::atomic<bool> on_second = false;
-  while (!on_first || !on_second) {
-    RunEachOnce(20, [&](int) {
-      Burn(absl::Microseconds(100));
-      if (CpusOf() == Cpus{first}) on_first = true;
-      if (CpusOf() == Cpus{second}) on_second = true;
-    });
-  }
 }
 
 ISOLATED_TEST(Pins, HoldFibersToTheirSlotsCpusButNeverMain) {

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
+#include "baton/cancel.h"
 #include "baton/fiber.h"
 #include "baton/preempt.h"
+#include "baton/scope.h"
 #include "baton/stats.h"
 #include "gtest/gtest.h"
 #include "tests/sched/workloads.h"
@@ -63,8 +65,8 @@ ISOLATED_TEST(ForeignMutex, OfAbseilMayBeHeldAcrossAYield) {
 }
 
 TEST(Retake, FreesTheSlotInEveryMode) {
-  for (const Preemption mode :
-       {Preemption::kSignal, Preemption::kTick, Preemption::kCooperative}) {
+  for (const Preemption mode : {Preemption::kAuto, Preemption::kSignal,
+                                Preemption::kTick, Preemption::kCooperative}) {
     Isolated([&] {
       Start({.slots = 1, .preemption = mode});
       ForeignGate gate;
@@ -93,12 +95,10 @@ ISOLATED_TEST(Retake, FreesTheSlotForWorkAndTimersThatComeLater) {
   InFiber([&] { second.Open(); });
 }
 
-// The sentinel gets a CPU only when nothing else wants it, so on a busy machine
-// the watchdog comes first most of the time. But not every time.
+// Once blocking has made the slot wary, an idle worker stands by. On a busy
+// machine the watchdog often comes first, but not every time.
 ISOLATED_TEST(Retake, NeedNotWaitForTheWatchdog) {
-  Start({.slots = 1,
-         .time_slice = absl::Milliseconds(50),
-         .pinning = Pinning::kOn});
+  Start({.slots = 1, .pinning = Pinning::kOn});
   while (GetStats().sentinel_retakes == 0) {
     ForeignGate gate;
     InFiber([&] {
@@ -108,49 +108,128 @@ ISOLATED_TEST(Retake, NeedNotWaitForTheWatchdog) {
   }
 }
 
-ISOLATED_TEST(Retake, LeavesAnUnpinnedUnsignalledThreadUntilItsNextBatonCall) {
+// Runs `body` in a pinned fiber that has lost the only slot by blocking, and
+// then its pin.
+void AfterARetake(Preemption mode, absl::FunctionRef<void()> body) {
   const std::vector<int> cpus = CpusOf();
-  Start({.slots = 1, .pinning = Pinning::kOn});
+  Start({.slots = 1, .preemption = mode, .pinning = Pinning::kOn});
   ForeignGate gate;
-  bool is_back = false;
-  InFiber([&] {
-    Fiber<> opener;
-    {
-      const NoPreempt hold;
-      opener = Spawn([&] { gate.Open(); });
-      gate.Pass();
-      Await([&] { return CpusOf() == cpus; });
-      const uint64_t signals = GetStats().signals;
-      Await([] { return GetStats().finished == 1; });
-      Burn(absl::Milliseconds(5));
-      EXPECT_EQ(GetStats().signals, signals);
-      EXPECT_EQ(GetStats().blocked, 1);
-    }
-    // It can lose the slot again, as when a page fault sleeps.
-    for (uint64_t retakes = 0; retakes != GetStats().retakes;) {
-      retakes = GetStats().retakes;
-      Yield();
-      is_back = GetStats().blocked == 0 && CpusOf().size() == 1;
+  std::atomic<pid_t> thread = 0;
+  Fiber<> fiber = Spawn([&] {
+    thread = gettid();
+    gate.Pass();
+    body();
+  });
+  Await([&] {
+    return thread != 0 && GetStats().blocked == 1 && CpusOf(thread) == cpus;
+  });
+  gate.Open();
+  fiber.Join();
+}
+
+// Calls `step`, after which the fiber should have a slot and a pin.
+void ExpectASlotAfter(void (*step)()) {
+  // It can lose the slot again, as when a page fault sleeps.
+  for (;;) {
+    const uint64_t retakes = GetStats().retakes;
+    step();
+    const bool is_back = GetStats().blocked == 0 && CpusOf().size() == 1;
+    if (GetStats().retakes != retakes) continue;
+    EXPECT_TRUE(is_back);
+    return;
+  }
+}
+
+ISOLATED_TEST(Retake, LeavesAFiberLooseUntilItWaits) {
+  AfterARetake(Preemption::kAuto, [] {
+    Checkpoint();
+    Yield();
+    Burn(absl::Milliseconds(2));
+    EXPECT_EQ(GetStats().blocked, 1);
+    ExpectASlotAfter([] { baton::SleepFor(absl::Milliseconds(1)); });
+  });
+}
+
+ISOLATED_TEST(Retake, OrUntilItsNextBatonCallIfFibersAreStopped) {
+  AfterARetake(Preemption::kSignal, [] { ExpectASlotAfter(Checkpoint); });
+}
+
+// Were each to take the slot back at its baton call, the others would queue
+// until the sleep had been noticed.
+ISOLATED_TEST(Retake, IsNotRepeatedForEachOfAFibersShortSleeps) {
+  constexpr int kFibers = 16;
+  constexpr int kSleeps = 200;
+  Start({.slots = 1});
+  RunEachOnce(kFibers, [](int) {
+    for (int i = 0; i < kSleeps; ++i) {
+      usleep(50);
+      Checkpoint();
+      EXPECT_FALSE(Cancelled());
     }
   });
-  EXPECT_TRUE(is_back);
+  const Stats stats = GetStats();
+  EXPECT_LE(stats.retakes, kFibers);
+  EXPECT_LE(stats.handoffs, 2 * kFibers);
 }
 
-// A retake for each call would be far slower than a pool.
-void ExpectFewRetakesForManyCalls() {
-  constexpr int kCalls = 2000;
-  RunEachOnce(kCalls, [](int) { usleep(1000); });
-  EXPECT_LT(GetStats().retakes, kCalls / 2);
+// No call returns until all have begun.
+void ExpectManyCallsToOverlap(int calls) {
+  ForeignGate gate;
+  std::atomic<int> begun = 0;
+  RunEachOnce(calls,
+              [&](int) { ++begun == calls ? gate.Open() : gate.Pass(); });
+  EXPECT_LE(GetStats().retakes, calls);
 }
 
-ISOLATED_TEST(Retake, IsNotNeededForEachOfManyCalls) {
+ISOLATED_TEST(Retake, LetsManyCallsOverlap) {
   Start({.slots = 1});
-  ExpectFewRetakesForManyCalls();
+  ExpectManyCallsToOverlap(kSanitizer ? 50 : 300);
 }
 
-ISOLATED_TEST(Retake, NorWhileBusyProcessesStarveTheSentinel) {
+ISOLATED_TEST(Retake, EvenBesideBusyProcesses) {
   const BusyNeighbours neighbours;
-  ExpectFewRetakesForManyCalls();
+  ExpectManyCallsToOverlap(50);
+}
+
+// The short fibers start while the runners go on, which they do until then.
+TEST(Retake, OfFibersThatThenComputeHoldsUpNobody) {
+  for (const Preemption mode : {Preemption::kAuto, Preemption::kSignal}) {
+    SCOPED_TRACE(static_cast<int>(mode));
+    Isolated([&] {
+      constexpr int kRunners = 4;
+      Start({.slots = 1, .preemption = mode});
+      ForeignGate gate;
+      std::atomic<int> computing = 0;
+      std::atomic<bool> stop = false;
+      std::vector<std::atomic<pid_t>> threads(kRunners);
+      Scope runners;
+      for (std::atomic<pid_t>& thread : threads) {
+        runners.Spawn([&] {
+          thread = gettid();
+          gate.Pass();
+          for (++computing; !stop.load(std::memory_order_relaxed);) {
+          }
+        });
+      }
+      Await([] { return GetStats().blocked == kRunners; });
+      gate.Open();
+      Await([&] { return computing == kRunners; });
+      // What lets short work go first: the runners have been stopped, or have
+      // a longer kernel slice than it has.
+      if (mode == Preemption::kSignal) {
+        while (GetStats().blocked != 0) InFiber([] {});
+        EXPECT_GT(GetStats().preemptions, 0);
+      } else if (KernelSliceOf(0) != 0) {
+        for (const pid_t thread : threads) {
+          while (KernelSliceOf(thread) <=
+                 InFiber([] { return KernelSliceOf(0); })) {
+          }
+        }
+      }
+      RunEachOnce(20, [](int) { baton::SleepFor(absl::Microseconds(100)); });
+      stop = true;
+    });
+  }
 }
 
 ISOLATED_TEST(Region, GivesUpTheSlotEvenIfTheFiberComputes) {
@@ -206,7 +285,9 @@ ISOLATED_TEST(Region, EndsOnlyWhenASlotIsFree) {
 }
 
 ISOLATED_TEST(Region, IsNeverInterrupted) {
-  Start({.slots = 1, .time_slice = absl::Microseconds(20)});
+  Start({.slots = 1,
+         .time_slice = absl::Microseconds(20),
+         .preemption = Preemption::kSignal});
   const Hog hog;
   RunEachOnce(3, [](int) {
     for (int i = 0; i < 50; ++i) {

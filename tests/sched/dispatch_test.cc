@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "baton/scope.h"
 #include "baton/stats.h"
 #include "gtest/gtest.h"
+#include "tests/io/sockets.h"
 #include "tests/sched/workloads.h"
 #include "tests/support/runtime.h"
 #include "tests/support/system_calls.h"
@@ -197,13 +199,7 @@ ISOLATED_TEST(IdleSlot, IsNotWokenAtEachExchangeOfAPair) {
   EXPECT_LT(GetStats().slot_wakes, kExchanges / 10);
 }
 
-ISOLATED_TEST(Idleness, WakesNoThreadAndALightLoadWakesFew) {
-  constexpr uint64_t kSleepers = kSanitizer ? 100 : 1000;
-  Scope sleepers;
-  for (uint64_t i = 0; i < kSleepers; ++i)
-    sleepers.Spawn([] { baton::SleepFor(kAges); });
-  Await([] { return GetStats().waiting == kSleepers; });
-
+void ExpectNoThreadToWake() {
   // Anything periodic would make every try fail.
   // After a fork, ThreadSanitizer has two threads that wake every 100 ms.
   const int64_t allowed = kThreadSanitizer ? 8 : 0;
@@ -216,6 +212,38 @@ ISOLATED_TEST(Idleness, WakesNoThreadAndALightLoadWakesFew) {
   EXPECT_LE(sleeps, allowed);
   EXPECT_EQ(GetStats().spinners, 0);
   EXPECT_EQ(GetStats().idle_slots, GetStats().slots);
+}
+
+ISOLATED_TEST(Idleness, WakesNoThreadWithFibersInTheKernelAndSocketsOpen) {
+  constexpr uint64_t kEach = 20;
+  std::array<int, 2> ends;
+  ASSERT_EQ(pipe(ends.data()), 0);
+  std::vector<SocketPair> pairs(kEach);
+  Scope sleepers;
+  for (SocketPair& pair : pairs) {
+    pair = UnixPair();
+    sleepers.Spawn([&] { TryRead(pair.near).IgnoreError(); });
+    sleepers.Spawn([&] {
+      char byte = 0;
+      EXPECT_EQ(read(ends[0], &byte, 1), 0);
+    });
+  }
+  Await([] {
+    const Stats stats = GetStats();
+    return stats.waiting == kEach && stats.blocked == kEach;
+  });
+  ExpectNoThreadToWake();
+  close(ends[1]);
+}
+
+ISOLATED_TEST(Idleness, WakesNoThreadAndALightLoadWakesFew) {
+  constexpr uint64_t kSleepers = kSanitizer ? 100 : 1000;
+  Scope sleepers;
+  for (uint64_t i = 0; i < kSleepers; ++i)
+    sleepers.Spawn([] { baton::SleepFor(kAges); });
+  Await([] { return GetStats().waiting == kSleepers; });
+
+  ExpectNoThreadToWake();
 
   // The median, since a request that the machine delays keeps a watchdog awake.
   std::vector<int64_t> costs(21);

@@ -30,10 +30,12 @@ int Occurrences(const std::string& text, const std::string& word) {
 }
 
 // None ends until all have a thread.
-void RunAllAtOnce(int count) {
+void RunAllAtOnce(
+    int count, void (*first)() = [] {}) {
   std::atomic<int> arrived = 0;
   Notification all;
   RunEachOnce(count, [&](int) {
+    first();
     if (++arrived == count) all.Notify();
     EXPECT_EQ(all.Wait(), absl::OkStatus());
   });
@@ -80,6 +82,37 @@ TEST(MaxThreads, RisesWithOneMessageWhenNothingFinishes) {
   });
   EXPECT_EQ(Occurrences(output, "baton:"), 1) << output;
   EXPECT_GE(Occurrences(output, "max_threads"), 1) << output;
+}
+
+TEST(MaxThreads, RisesThoughAHeartbeatGoesOn) {
+  const std::string output = Isolated([] {
+    Start({.slots = 2, .max_threads = 4});
+    const Fiber<> heartbeat = Spawn([] {
+      while (baton::SleepFor(absl::Milliseconds(5))) InFiber([] {});
+    });
+    Await([] { return GetStats().finished > 0; });
+    RunAllAtOnce(8);
+  });
+  EXPECT_EQ(Occurrences(output, "baton:"), 1) << output;
+}
+
+// Idle threads end after three seconds, and this test must wait for that.
+ISOLATED_TEST(NewThreads, AreCreatedWhileAThreadLocalDestructorWaits) {
+  static std::atomic<int> destructors = 0;
+  static std::atomic<bool> released = false;
+  struct Cache {
+    ~Cache() {
+      ++destructors;
+      Await([] { return released.load(); });
+    }
+  };
+  Start({.slots = 1});
+  RunAllAtOnce(10, [] { thread_local Cache cache; });
+  while (destructors == 0) usleep(20000);
+  const uint64_t created = GetStats().threads_created;
+  RunAllAtOnce(30);
+  EXPECT_GT(GetStats().threads_created, created);
+  released = true;
 }
 
 TEST(ThreadLimit, LetsAllFibersFinishAndIsNamedOnce) {
@@ -170,8 +203,9 @@ void UseEverything() {
 ISOLATED_TEST(Fallback, IsNotNeeded) { UseEverything(); }
 
 TEST(Fallback, ServesWhenASystemCallIsRefused) {
-  for (const char* call : {"membarrier", "epoll_pwait2", "sched_setaffinity",
-                           "sched_setscheduler", "timer_create", "prctl"}) {
+  for (const char* call :
+       {"membarrier", "epoll_pwait2", "sched_setaffinity", "sched_setattr",
+        "sched_getattr", "timer_create", "prctl"}) {
     for (const int error : {EPERM, ENOSYS}) {
       SCOPED_TRACE(testing::Message() << call << " fails with " << error);
       Isolated([&] {

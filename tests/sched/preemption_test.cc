@@ -1,8 +1,12 @@
 // Fibers that compute for too long. Each test has one slot unless it says so.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <semaphore.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -14,6 +18,7 @@
 #include <random>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "baton/cancel.h"
 #include "baton/fiber.h"
@@ -28,8 +33,8 @@
 namespace baton::test {
 namespace {
 
-constexpr Preemption kModes[] = {Preemption::kSignal, Preemption::kTick,
-                                 Preemption::kCooperative};
+constexpr Preemption kModes[] = {Preemption::kAuto, Preemption::kSignal,
+                                 Preemption::kTick, Preemption::kCooperative};
 
 // Runs `body` on a fresh runtime in each mode.
 void InEveryMode(void (*body)(Preemption)) {
@@ -65,8 +70,28 @@ void ExpectHogToBeStopped() {
   stop = true;
 }
 
+ISOLATED_TEST(EndlessLoop, ByDefaultLosesItsSlotAndItsPinButRunsOn) {
+  const std::vector<int> cpus = CpusOf();
+  Start({.slots = 1, .pinning = Pinning::kOn});
+  std::atomic<pid_t> thread = 0;
+  std::atomic<uint64_t> laps = 0;
+  std::atomic<bool> stop = false;
+  const Fiber<> hog = Spawn([&] {
+    for (thread = gettid(); !stop.load(std::memory_order_relaxed);) ++laps;
+  });
+  Await([&] { return laps > 0; });
+  InFiber([&] {
+    const NoPreempt hold;
+    EXPECT_GT(GetStats().retakes, 0);
+    for (const uint64_t before = laps; laps == before;) {
+    }
+  });
+  Await([&] { return CpusOf(thread) == cpus && GetStats().idle_slots == 1; });
+  stop = true;
+}
+
 ISOLATED_TEST(EndlessLoop, IsStoppedByASignal) {
-  Start({.slots = 1});
+  Start({.slots = 1, .preemption = Preemption::kSignal});
   ExpectHogToBeStopped();
 }
 
@@ -119,7 +144,7 @@ TEST(EndlessLoop, GivesWayToTimersAndToOtherLoops) {
 }
 
 ISOLATED_TEST(EndlessLoop, GoesOnDespiteAStreamOfNewWork) {
-  Start({.slots = 1});
+  Start({.slots = 1, .preemption = Preemption::kSignal});
   const Fiber<> stream = Spawn([] {
     while (!Cancelled()) {
       const NoCancel whole_batch;
@@ -171,7 +196,9 @@ ISOLATED_TEST(HeldOff, AFiberStillGivesWayWhenItWaitsYieldsOrBlocks) {
 }
 
 ISOLATED_TEST(Locks, InLibcAreSafeToHoldWhenPreemptedWithNoSpareThread) {
-  Start({.slots = 2, .time_slice = absl::Microseconds(20)});
+  Start({.slots = 2,
+         .time_slice = absl::Microseconds(20),
+         .preemption = Preemption::kSignal});
   FILE* sink = std::fopen("/dev/null", "w");
   ASSERT_NE(sink, nullptr);
   RunEachOnce(120, [&](int fiber) {
@@ -233,6 +260,32 @@ ISOLATED_TEST(LongTasks, NorDoThoseThatAreTreesOfShortOnes) {
   EXPECT_LE(unfinished.value(), 50);
 }
 
+// A call that is busy in the kernel returns early if a signal is pending.
+ISOLATED_TEST(LongCalls, AreNeverCutShortByDefault) {
+  constexpr ssize_t kSize = 4 << 20;
+  std::vector<char> buffer(kSize);
+  const int random = open("/dev/urandom", O_RDONLY);
+  const int from = memfd_create("from", 0);
+  const int to = memfd_create("to", 0);
+  ASSERT_EQ(write(from, buffer.data(), kSize), kSize);
+  Start({.slots = 1});
+  const Hog hog;
+  const Repeater rivals([] { InFiber([] {}); });
+  for (int i = 0; i < 2; ++i) {
+    off_t in = 0;
+    off_t out = 0;
+    EXPECT_EQ(InFiber([&] { return getrandom(buffer.data(), kSize, 0); }),
+              kSize);
+    EXPECT_EQ(InFiber([&] { return read(random, buffer.data(), kSize); }),
+              kSize);
+    EXPECT_EQ(InFiber([&] { return sendfile(to, from, &in, kSize); }), kSize);
+    in = 0;
+    EXPECT_EQ(
+        InFiber([&] { return copy_file_range(from, &in, to, &out, kSize, 0); }),
+        kSize);
+  }
+}
+
 // One of three calls that fail with EINTR despite SA_RESTART.
 bool SleepWasInterrupted(unsigned kind, sem_t& never) {
   timespec time = {.tv_nsec = 30000};
@@ -291,8 +344,9 @@ TEST(Eintr, IsRareWithSignals) {
       EintrLength() + kHangTimeout);
 }
 
-TEST(Eintr, NeverHappensWithTicksOrCooperation) {
-  for (const Preemption mode : {Preemption::kTick, Preemption::kCooperative}) {
+TEST(Eintr, NeverHappensInAnyOtherMode) {
+  for (const Preemption mode :
+       {Preemption::kAuto, Preemption::kTick, Preemption::kCooperative}) {
     Isolated(
         [&] {
           Start({.slots = 1, .preemption = mode});

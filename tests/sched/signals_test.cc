@@ -19,6 +19,8 @@
 namespace baton::test {
 namespace {
 
+constexpr Options kSignalled = {.slots = 1, .preemption = Preemption::kSignal};
+
 sigset_t Block(int signal) {
   sigset_t set;
   sigemptyset(&set);
@@ -44,6 +46,26 @@ void PreemptByASignal() {
 }
 
 std::atomic<int> urgent_signals = 0;
+
+ISOLATED_TEST(Sigurg, IsNeitherHandledNorSentByDefault) {
+  const auto exercise = [] {
+    Start({.slots = 1});
+    const Hog first;
+    const Hog second;
+    RunMixedWork(200);
+    Await([] { return GetStats().preemptions > 0; });
+    EXPECT_EQ(GetStats().signals, 0);
+  };
+  exercise();
+  struct sigaction action = {};
+  sigaction(SIGURG, nullptr, &action);
+  EXPECT_EQ(action.sa_handler, SIG_DFL);
+
+  ASSERT_EQ(Shutdown(), absl::OkStatus());
+  std::signal(SIGURG, [](int) { ++urgent_signals; });
+  exercise();
+  EXPECT_EQ(urgent_signals, 0);
+}
 
 TEST(Sigurg, ReachesTheProgramsHandlerOnlyWhenItIsTheProgramsOwn) {
   for (const Preemption mode : {Preemption::kSignal, Preemption::kTick}) {
@@ -76,9 +98,9 @@ ISOLATED_TEST(Sigurg, KeepsItsInformationForTheProgramsHandler) {
     urgent_signals = info->si_value.sival_int;
   };
   sigaction(SIGURG, &action, nullptr);
-  Start({.slots = 1});
+  Start(kSignalled);
   ASSERT_EQ(Shutdown(), absl::OkStatus());
-  Start({.slots = 1});  // Must not chain to its own earlier handler.
+  Start(kSignalled);  // Must not chain to its own earlier handler.
   PreemptByASignal();
   sigqueue(getpid(), SIGURG, {.sival_int = 42});
   Await([] { return urgent_signals == 42; });
@@ -86,13 +108,13 @@ ISOLATED_TEST(Sigurg, KeepsItsInformationForTheProgramsHandler) {
 
 ISOLATED_TEST(Sigurg, PreemptsThoughItWasBlockedAtTheStart) {
   Block(SIGURG);
-  Start({.slots = 1});
+  Start(kSignalled);
   PreemptByASignal();
   EXPECT_TRUE(IsBlocked(SIGURG));
 }
 
 ISOLATED_TEST(Sigurg, BlockedByAFiberCostsItTheSlot) {
-  Start({.slots = 1});
+  Start(kSignalled);
   InFiber([] {
     Block(SIGURG);
     std::atomic<bool> ran = false;

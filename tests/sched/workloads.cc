@@ -63,6 +63,23 @@ int CountLeaves(int depth, int fanout) {
   return leaves;
 }
 
+absl::Status NeedTwoCpus() {
+  return CpusOf().size() >= 2 ? absl::OkStatus()
+                              : absl::UnavailableError("needs two CPUs");
+}
+
+void AwaitPinsOn(int first, int second) {
+  std::atomic<bool> on_first = false;
+  std::atomic<bool> on_second = false;
+  while (!on_first || !on_second) {
+    RunEachOnce(20, [&](int) {
+      Burn(absl::Microseconds(100));
+      if (CpusOf() == std::vector{first}) on_first = true;
+      if (CpusOf() == std::vector{second}) on_second = true;
+    });
+  }
+}
+
 Hog::Hog()
     : fiber_(Spawn({.name = "hog"}, [this] {
         thread_ = gettid();

@@ -11,6 +11,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "baton/fiber.h"
 
 namespace baton::test {
@@ -23,6 +24,12 @@ void RunMixedWork(int count);
 
 // Forks and joins a tree, and returns the number of its leaves.
 int CountLeaves(int depth, int fanout = 2);
+
+// An error is a reason to skip.
+absl::Status NeedTwoCpus();
+
+// Runs work until fibers have been seen pinned to each of two CPUs.
+void AwaitPinsOn(int first, int second);
 
 // A fiber that computes, with no call of any kind, from the constructor's
 // return to the destructor.

@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <fstream>
 
 namespace baton::test {
 
@@ -49,10 +48,14 @@ void Cgroup::Create(const std::string& parent) {
 absl::Status Cgroup::Write(const std::string& file,
                            const std::string& text) const {
   if (!status_.ok()) return status_;
-  if (std::ofstream(path_ + "/" + file) << text << std::flush) {
+  if (Open(file) << text << std::flush) {
     return absl::OkStatus();
   }
   return absl::UnavailableError("cannot write " + path_ + "/" + file);
+}
+
+std::ofstream Cgroup::Open(const std::string& file) const {
+  return std::ofstream(path_ + "/" + file);
 }
 
 std::string Cgroup::Read(const std::string& file) const {

@@ -1,6 +1,7 @@
 #ifndef BATON_TESTS_SUPPORT_CGROUP_H_
 #define BATON_TESTS_SUPPORT_CGROUP_H_
 
+#include <fstream>
 #include <string>
 
 #include "absl/status/status.h"
@@ -24,6 +25,8 @@ class Cgroup {
   bool v2() const { return v2_; }
 
   absl::Status Write(const std::string& file, const std::string& text) const;
+  // For writing, even after the process has dropped its privileges.
+  std::ofstream Open(const std::string& file) const;
   std::string Read(const std::string& file) const;
 
   // Moves the calling process here.

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <string>
@@ -44,6 +45,23 @@ absl::Status LimitThreads(int count) {
   }
   const rlimit limit = {static_cast<rlim_t>(count), static_cast<rlim_t>(count)};
   if (setrlimit(RLIMIT_NPROC, &limit) != 0) return Cannot("set RLIMIT_NPROC");
+  return absl::OkStatus();
+}
+
+absl::Status ForbidRealTime() {
+  const rlimit none = {};
+  if (setrlimit(RLIMIT_RTPRIO, &none) != 0) return Cannot("set RLIMIT_RTPRIO");
+  return DropPrivileges();
+}
+
+absl::Status UsePolicy(int policy) {
+  for (const int priority : {2, 1}) {
+    const sched_param param = {
+        .sched_priority = std::min(priority, sched_get_priority_max(policy))};
+    if (sched_setscheduler(0, policy, &param) != 0) {
+      return Cannot("change the scheduling policy");
+    }
+  }
   return absl::OkStatus();
 }
 

@@ -18,6 +18,13 @@ absl::Status DropPrivileges();
 // Drops privileges, and lets the process have `count` threads in all.
 absl::Status LimitThreads(int count);
 
+// Drops privileges, and the right to gain or raise a real-time priority.
+absl::Status ForbidRealTime();
+
+// Gives the caller a SCHED_* policy, as chrt does. If that is a real-time one,
+// its priority is 1 and it is known that it may rise to 2.
+absl::Status UsePolicy(int policy);
+
 // Makes the system call of that name fail with `error`, as a container's
 // seccomp profile does. Threads and programs started later inherit that.
 absl::Status Refuse(const char* system_call, int error = EPERM);

@@ -3,7 +3,10 @@
 #include <dirent.h>
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 #include <fstream>
 
@@ -42,6 +45,13 @@ bool SetCpus(pid_t thread, const std::vector<int>& cpus) {
   CPU_ZERO(&set);
   for (const int cpu : cpus) CPU_SET(cpu, &set);
   return sched_setaffinity(thread, sizeof(set), &set) == 0;
+}
+
+int64_t KernelSliceOf(pid_t thread) {
+  // The kernel's struct sched_attr, in which the slice is `sched_runtime`.
+  std::array<int64_t, 6> attributes = {};
+  syscall(SYS_sched_getattr, thread, attributes.data(), sizeof(attributes), 0);
+  return attributes[3];
 }
 
 int64_t SleepsOfThisThread() {

@@ -20,6 +20,9 @@ std::string ThreadStatus(pid_t thread, const std::string& field);
 std::vector<int> CpusOf(pid_t thread = 0);
 bool SetCpus(pid_t thread, const std::vector<int>& cpus);
 
+// The thread's time slice in nanoseconds; zero before Linux 6.12.
+int64_t KernelSliceOf(pid_t thread);
+
 // How often the process's threads, but for the caller, have gone to sleep.
 int64_t SleepsOfOtherThreads();
 // And the caller.

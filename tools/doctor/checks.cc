@@ -258,6 +258,7 @@ Finding CheckSignals(const Config& config) {
   if (!tick && config.preemption != Preemption::kSignal) {
     return Fine("signals", "none are needed");
   }
+  was_signalled = false;
   kernel::InstallPreemptHandler([] { was_signalled = true; });
   const bool works = TryOnThread([tick] {
     if (tick) return kernel::TickSignal().Arm(kernel::ThreadId());
