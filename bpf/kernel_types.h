@@ -38,7 +38,6 @@ struct signal_struct {
 struct task_struct {
   unsigned int __state;
   unsigned int flags;
-  unsigned int policy;
   int pid;
   int tgid;
   struct task_struct* group_leader;
@@ -49,6 +48,5 @@ struct task_struct {
 #pragma clang attribute pop
 
 #define PF_EXITING 0x4
-#define SCHED_IDLE 5
 
 #endif  // BATON_BPF_KERNEL_TYPES_H_

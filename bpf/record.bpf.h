@@ -159,15 +159,22 @@ static __always_inline bool begin_probe(struct hit* hit) {
   return hit->thread;
 }
 
-static __always_inline void tally(struct hit* hit, void* map, const void* key,
-                                  __u64 count, __u64 ns) {
+// `ns` is the latest part of something that has lasted `whole_ns`.
+static __always_inline void tally_part(struct hit* hit, void* map,
+                                       const void* key, __u64 count, __u64 ns,
+                                       __u64 whole_ns) {
   static struct baton_tally blank;
   struct baton_tally* sum = find_or_add(hit, map, key, &blank);
   if (!sum) return;
   __sync_fetch_and_add(&sum->count, count);
   __sync_fetch_and_add(&sum->total_ns, ns);
   // Two CPUs may race here, and the lesser of two records then stands.
-  if (ns > sum->longest_ns) sum->longest_ns = ns;
+  if (whole_ns > sum->longest_ns) sum->longest_ns = whole_ns;
+}
+
+static __always_inline void tally(struct hit* hit, void* map, const void* key,
+                                  __u64 count, __u64 ns) {
+  tally_part(hit, map, key, count, ns, ns);
 }
 
 static __always_inline void sample(struct hit* hit, enum baton_metric metric,

@@ -8,6 +8,9 @@
 //
 // The woken thread may get the CPU before the wake call returns. The wake then
 // ends at the switch, and the middle part is zero.
+//
+// A retake ends a fiber's turn on a slot, but the fiber runs on *loose*. What
+// it then computes without a sleep still counts towards a long run.
 
 #include "bpf/record.bpf.h"
 
@@ -15,6 +18,9 @@
 char kLicense[] SEC("license") = "Dual MIT/GPL";
 
 #define LONG_RUN_NS 1000000
+// The same for a run that loses its slot while it computes: the default slice.
+// A shorter one was only kept off its CPU.
+#define OVERRUN_NS 200000
 // A run that is interrupted earlier is not worth a stack.
 #define SUSPECT_RUN_NS 20000
 
@@ -62,31 +68,47 @@ static __always_inline void finish_handoff(struct hit* hit) {
   self->handoff_began.ns = 0;
 }
 
-static __always_inline void blame_long_run(struct hit* hit,
-                                           const struct baton_thread* thread,
-                                           __u64 ns) {
+static __always_inline void begin_run(struct hit* hit,
+                                      struct baton_thread* thread) {
+  thread->run_on_cpu_ns = 0;
+  thread->run_resumed = hit->now;
+  thread->run_stack.frames[0] = 0;
+  thread->run_blamed_ns = 0;
+  thread->lost_slot_computing = false;
+}
+
+static __always_inline __u64 run_on_cpu(struct hit* hit,
+                                        const struct baton_thread* thread) {
+  return thread->run_on_cpu_ns +
+         (thread->off_cpu_since_ns ? 0
+                                   : net_ns(&thread->run_resumed, &hit->now));
+}
+
+// Tallies what the run has added since the last call, so that one that never
+// ends shows too.
+static __always_inline void blame_if_long(struct hit* hit,
+                                          struct baton_thread* thread,
+                                          bool preempted) {
+  const __u64 ns = run_on_cpu(hit, thread);
+  if (!preempted &&
+      ns < (thread->lost_slot_computing ? OVERRUN_NS : LONG_RUN_NS)) {
+    return;
+  }
   struct baton_culprit culprit = {.offence = BATON_RAN_LONG};
   __builtin_memcpy(culprit.name, thread->name, sizeof(culprit.name));
   if (thread->run_stack.frames[0]) culprit.stack = thread->run_stack;
-  tally(hit, &culprits, &culprit, 1, ns);
+  const __u64 before = thread->run_blamed_ns;
+  tally_part(hit, &culprits, &culprit, before ? 0 : 1, minus(ns, before), ns);
+  thread->run_blamed_ns = ns;
 }
 
-static __always_inline void end_run(struct hit* hit, __u32 tid,
-                                    struct baton_thread* thread,
-                                    enum baton_event_kind how, int detail) {
+static __always_inline void end_turn(struct hit* hit, __u32 tid,
+                                     struct baton_thread* thread,
+                                     enum baton_event_kind how, int detail) {
   const __u64 began = thread->run_began_ns;
   if (!began) return;
   thread->run_began_ns = 0;
-
-  // Only a retake ends the run of a thread that is off its CPU.
-  const __u64 on_cpu =
-      thread->run_on_cpu_ns +
-      (thread->off_cpu_since_ns ? 0 : net_ns(&thread->run_resumed, &hit->now));
-  sample(hit, BATON_ON_CPU, on_cpu);
-  if (on_cpu >= LONG_RUN_NS || how == BATON_RUN_PREEMPTED ||
-      (how == BATON_RUN_RETAKEN && !detail)) {
-    blame_long_run(hit, thread, on_cpu);
-  }
+  sample(hit, BATON_ON_CPU, run_on_cpu(hit, thread));
 
   struct baton_event event = {.begin_ns = began,
                               .end_ns = hit->now.ns,
@@ -98,6 +120,18 @@ static __always_inline void end_run(struct hit* hit, __u32 tid,
                               .handed = thread->handed};
   __builtin_memcpy(event.name, thread->name, sizeof(event.name));
   emit(hit, &event);
+}
+
+// For the thread that fired the probe.
+static __always_inline void end_run(struct hit* hit, enum baton_event_kind how,
+                                    int detail) {
+  struct baton_thread* self = hit->thread;
+  if (self->run_began_ns || self->loose) {
+    blame_if_long(hit, self, how == BATON_RUN_PREEMPTED);
+  }
+  end_turn(hit, hit->tid, self, how, detail);
+  self->loose = false;
+  self->retaken_early = 0;
 }
 
 static __always_inline void set_fiber(struct baton_thread* thread,
@@ -133,17 +167,17 @@ SEC("usdt")
 int BPF_USDT(baton_resume, __u64 fiber, long slot) {
   BEGIN_PROBE;
   struct baton_thread* self = hit.thread;
+  const bool has_slot = self->retaken_early != fiber;
   // A fiber that offers its slot gets it back at once if nobody wants it.
-  end_run(&hit, hit.tid, self, BATON_RUN_RELEASED, 0);
+  end_run(&hit, BATON_RUN_RELEASED, 0);
   set_fiber(self, fiber);
   self->handed = self->handoff_began.ns != 0;
   if (self->handed) finish_handoff(&hit);
   dequeue(&hit, fiber);
   self->slot = slot;
-  self->run_on_cpu_ns = 0;
-  self->run_resumed = hit.now;
-  self->run_stack.frames[0] = 0;
-  self->run_began_ns = hit.now.ns;
+  begin_run(&hit, self);
+  self->loose = !has_slot;
+  if (has_slot) self->run_began_ns = hit.now.ns;
   return 0;
 }
 
@@ -151,7 +185,7 @@ SEC("usdt")
 int BPF_USDT(baton_end) {
   BEGIN_PROBE;
   COUNT(&hit, ends, 1);
-  end_run(&hit, hit.tid, hit.thread, BATON_RUN_ENDED, 0);
+  end_run(&hit, BATON_RUN_ENDED, 0);
   return 0;
 }
 
@@ -159,13 +193,17 @@ SEC("usdt")
 int BPF_USDT(baton_wait, __u64 fiber, long slot, long reason) {
   BEGIN_PROBE;
   COUNT(&hit, waits, 1);
-  end_run(&hit, hit.tid, hit.thread, BATON_RUN_WAITED, reason);
+  end_run(&hit, BATON_RUN_WAITED, reason);
   return 0;
 }
 
 SEC("usdt")
 int BPF_USDT(baton_ready, __u64 fiber) {
   BEGIN_PROBE;
+  // A loose fiber that queues itself.
+  if (hit.thread->loose && hit.thread->fiber == fiber) {
+    end_run(&hit, BATON_RUN_RELEASED, 0);
+  }
   enqueue(&hit, fiber);
   return 0;
 }
@@ -173,7 +211,7 @@ int BPF_USDT(baton_ready, __u64 fiber) {
 SEC("usdt")
 int BPF_USDT(baton_release, __u64 fiber) {
   BEGIN_PROBE;
-  end_run(&hit, hit.tid, hit.thread, BATON_RUN_RELEASED, 0);
+  end_run(&hit, BATON_RUN_RELEASED, 0);
   enqueue(&hit, fiber);
   return 0;
 }
@@ -182,9 +220,11 @@ SEC("usdt")
 int BPF_USDT(baton_preempt, __u64 fiber) {
   BEGIN_PROBE;
   COUNT(&hit, preemptions, 1);
-  if (!hit.thread->run_stack.frames[0])
-    take_stack(&hit, &hit.thread->run_stack);
-  end_run(&hit, hit.tid, hit.thread, BATON_RUN_PREEMPTED, 0);
+  struct baton_thread* self = hit.thread;
+  if (!self->run_stack.frames[0] && !self->run_blamed_ns) {
+    take_stack(&hit, &self->run_stack);
+  }
+  end_run(&hit, BATON_RUN_PREEMPTED, 0);
   enqueue(&hit, fiber);
   return 0;
 }
@@ -194,9 +234,24 @@ int BPF_USDT(baton_retake, __u64 fiber, long slot, long tid, long blocked) {
   BEGIN_PROBE;
   COUNT(&hit, retakes, 1);
   struct baton_thread* holder = thread_by_tid(&hit, tid);
-  if (holder && holder->slot == slot) {
-    end_run(&hit, tid, holder, BATON_RUN_RETAKEN, blocked != 0);
+  if (!holder) return 0;
+  if (!holder->run_began_ns || holder->slot != slot) {
+    holder->retaken_early = fiber;
+    return 0;
   }
+  // An idle worker does not know why the holder is off its CPU, and says that
+  // it blocks. The kernel has told us.
+  const enum baton_retake why = holder->blocked ? BATON_HOLDER_BLOCKED
+                                : blocked       ? BATON_HOLDER_DISPLACED
+                                                : BATON_HOLDER_OVERRAN;
+  end_turn(&hit, tid, holder, BATON_RUN_RETAKEN, why);
+  if (why == BATON_HOLDER_BLOCKED) {
+    blame_if_long(&hit, holder, false);
+    begin_run(&hit, holder);
+  } else {
+    holder->lost_slot_computing = true;
+  }
+  holder->loose = true;
   return 0;
 }
 
@@ -259,14 +314,10 @@ int BPF_USDT(calibrate, long first, long second) {
   return bpf_get_current_task_btf()->tgid == 0 && bpf_ktime_get_ns() == 0;
 }
 
-// Null for a thread that is of no interest. Sentinels are left out because
-// they wait for a CPU by design.
+// Null for a thread that is of no interest.
 static __always_inline struct baton_thread* traced_thread(
     struct hit* hit, struct task_struct* task) {
-  if (!is_target(task) || task->policy == SCHED_IDLE ||
-      (task->flags & PF_EXITING)) {
-    return NULL;
-  }
+  if (!is_target(task) || (task->flags & PF_EXITING)) return NULL;
   return thread_by_tid(hit, local_tid(task));
 }
 
@@ -286,10 +337,23 @@ static __always_inline void switch_out(struct hit* hit,
   thread->off_cpu_since_ns = hit->now.ns;
   thread->waking.ns = 0;
   thread->woken_switch.ns = 0;
-  if (!thread->run_began_ns) return;
+  if (!thread->run_began_ns && !thread->loose) return;
 
+  // A run keeps the first stack that is taken once it has overrun. The last
+  // would often be of the baton call that ends it.
+  const bool settled =
+      thread->run_blamed_ns ||
+      (thread->run_stack.frames[0] && thread->run_on_cpu_ns >= OVERRUN_NS);
   thread->run_on_cpu_ns += net_ns(&thread->run_resumed, &hit->now);
-  if (sleeps) {
+  if (!sleeps && !settled && thread->run_on_cpu_ns > SUSPECT_RUN_NS) {
+    // This may be the watchdog's visit. The stack is still the fiber's own,
+    // with no signal handler on top.
+    take_stack(hit, &thread->run_stack);
+  }
+  if (thread->loose) {
+    blame_if_long(hit, thread, false);
+    if (sleeps) begin_run(hit, thread);
+  } else if (sleeps) {
     // Counted now and timed later, so that a call that never returns shows.
     struct baton_culprit* call = &thread->blocking_call;
     call->offence = BATON_BLOCKING_CALL;
@@ -297,10 +361,6 @@ static __always_inline void switch_out(struct hit* hit,
     take_stack(hit, &call->stack);
     tally(hit, &culprits, call, 1, 0);
     thread->blocked = true;
-  } else if (hit->now.ns - thread->run_began_ns > SUSPECT_RUN_NS) {
-    // This may be the watchdog's visit. The stack is still the fiber's own,
-    // with no signal handler on top.
-    take_stack(hit, &thread->run_stack);
   }
 }
 

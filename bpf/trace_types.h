@@ -50,7 +50,7 @@ struct baton_tally {
 };
 
 enum baton_offence {
-  BATON_RAN_LONG,       // Lost its slot while computing, or computed for 1 ms.
+  BATON_RAN_LONG,       // Overran and lost its slot, or computed for 1 ms.
   BATON_BLOCKING_CALL,  // Slept in the kernel while it held a slot.
 };
 
@@ -108,9 +108,15 @@ enum baton_event_kind {
   BATON_RUN_WAITED,  // `detail` is the WaitReason.
   BATON_RUN_RELEASED,
   BATON_RUN_PREEMPTED,
-  BATON_RUN_RETAKEN,  // `detail` is 1 if it was blocked.
+  BATON_RUN_RETAKEN,  // `detail` is a baton_retake.
   BATON_STOLE,        // `detail` is the victim.
   BATON_SPUN,
+};
+
+enum baton_retake {
+  BATON_HOLDER_OVERRAN,
+  BATON_HOLDER_BLOCKED,
+  BATON_HOLDER_DISPLACED,  // Runnable, but the kernel ran an idle worker.
 };
 
 // A record of the ring buffer `timeline`. Times are CLOCK_MONOTONIC.
@@ -162,6 +168,12 @@ struct baton_thread {
   struct baton_stamp handoff_began;
   struct baton_stamp handoff_sent;
   struct baton_stamp handoff_switched;
+
+  // The run after a retake has ended its turn.
+  __u64 run_blamed_ns;  // How much of it `culprits` has.
+  __u64 retaken_early;  // A fiber that lost the slot before its `resume`.
+  __u32 loose;
+  __u32 lost_slot_computing;
 };
 
 // NOLINTEND(readability-identifier-naming)

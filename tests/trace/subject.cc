@@ -2,7 +2,7 @@
 //
 //   subject rally N     two fibers exchange N values
 //   subject steal       fibers are spawned on one slot until the other steals
-//   subject offend N    N times: a fiber computes, another blocks for 2 ms
+//   subject offend N    a fiber computes N times, while one blocks for 2 ms
 //   subject hang        a tree of waiting fibers, until the process is killed
 //
 // It prints "ready" once it is under way, and its own counts at the end.
@@ -10,7 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <cstdint>
 #include <cstdlib>
 #include <iostream>
 #include <string>
@@ -31,9 +33,18 @@ namespace subject {
   for (int i = 0; i < steps; ++i) asm volatile("" : "+r"(i));
 }
 
+int64_t ThreadCpuNanos() {
+  timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+int64_t report_ns = 0;  // The CPU time that MakeReport has used.
+
 [[gnu::noinline]] void MakeReport() {
+  const int64_t start = ThreadCpuNanos();
   Crunch(20'000'000);
-  NO_TAIL_CALL();
+  report_ns += ThreadCpuNanos() - start;
 }
 
 [[gnu::noinline]] void ReadSlowDisk() {
@@ -76,16 +87,18 @@ void Steal() {
 }
 
 void Offend(int rounds) {
+  std::atomic<bool> done = false;
   baton::Scope scope;
-  scope.Spawn({.name = "report"}, [=] {
+  scope.Spawn({.name = "report"}, [&] {
     for (int i = 0; i < rounds; ++i) {
       MakeReport();
       baton::SleepFor(absl::Milliseconds(1));
     }
+    done = true;
   });
-  scope.Spawn({.name = "lookup"}, [=] {
+  scope.Spawn({.name = "lookup"}, [&] {
     SayReady();
-    for (int i = 0; i < rounds; ++i) {
+    while (!done) {
       ReadSlowDisk();
       baton::SleepFor(absl::Milliseconds(1));
     }
@@ -132,6 +145,7 @@ void Run(const std::string& mode, int count) {
   std::cout << R"({"handoffs":)" << stats.handoffs << R"(,"spawns":)"
             << stats.spawned << R"(,"ends":)" << stats.finished
             << R"(,"steals":)" << stats.steals << R"(,"preemptions":)"
-            << stats.preemptions << R"(,"retakes":)" << stats.retakes << "}\n";
+            << stats.preemptions << R"(,"retakes":)" << stats.retakes
+            << R"(,"report_ns":)" << subject::report_ns << "}\n";
   return 0;
 }

@@ -22,8 +22,11 @@ need_bpf() {
 trace_whole_run() {
   "$baton" trace --json "$@" >trace.json 2>err
   grep '^{' err >own.json
-  holds trace.json '.counts as $traced | $own[0] | to_entries | all($traced[.key] == .value)' \
-    --slurpfile own own.json
+  holds trace.json '.counts as $traced | $own[0] | del(.preemptions, .report_ns) | to_entries
+    | all($traced[.key] == .value)' --slurpfile own own.json
+  # The process also counts the retaken fibers that it has seen compute.
+  holds trace.json '.counts | .preemptions <= $own[0].preemptions
+    and $own[0].preemptions <= .preemptions + .retakes' --slurpfile own own.json
   holds trace.json '.version == 1 and .uses_baton and .dropped == 0'
   holds trace.json '.counts.handoffs == .histograms.handoff.count'
 }
@@ -54,9 +57,8 @@ case_steals_are_counted_and_drawn() {
     | length > 0 and all(map(.ph) == ["s", "f"] and .[0].tid != .[1].tid)'
 }
 
-case_finds_the_long_runner_and_the_blocking_call() {
-  need_bpf
-  trace_whole_run -- "$subject" offend 10
+expect_both_offenders() {
+  trace_whole_run --timeline=timeline.json -- "$subject" offend 10
   # Each of the sleeps is there, and in no bucket that is too short.
   holds trace.json '[.blocking_calls[] | select(.stack | any(test("ReadSlowDisk")))]
     | all(.name == "lookup") and (map(.count) | add) >= 1
@@ -65,15 +67,43 @@ case_finds_the_long_runner_and_the_blocking_call() {
     <= ([.histograms.blocked.buckets[] | select(.below_ns > 2e6).count] | add)'
   holds trace.json '.long_runners[0] | .name == "report"
     and (.stack[:2] | map(sub("\\(.*"; ""))) == ["subject::Crunch", "subject::MakeReport"]'
+  # All of the computing is blamed, whether or not it had a slot.
+  holds trace.json '[.long_runners[] | select(.name == "report").total_ns] | add
+    | . > $own[0].report_ns / 2' --slurpfile own own.json
+}
+
+case_finds_the_long_runner_and_the_blocking_call() {
+  need_bpf
+  expect_both_offenders
+  holds trace.json '.counts | .retakes > .preemptions'
+  holds trace.json '[.long_runners[] | select(.name == "report").count] | add >= 10'
+  # Only a fiber that sleeps is said to block, whoever takes its slot.
+  holds timeline.json '[.traceEvents[] | select(.ph == "X" and .args.then == "blocked; slot retaken")]
+    | any(.name == "lookup") and (map(select(.name == "report")) | length)
+      <= ([$trace[0].blocking_calls[] | select(.name == "report").count] | add // 0)' \
+    --slurpfile trace trace.json
+}
+
+case_finds_them_when_fibers_are_stopped_by_signals() {
+  need_bpf
+  BATON_PREEMPTION=signal expect_both_offenders
+  holds trace.json '.counts.preemptions > 0'
 }
 
 case_attaches_to_a_process_in_a_pid_namespace() {
   need_bpf
-  start_in_namespace "$subject" offend 1000000
-  "$baton" trace --pid="$pid" --duration=500ms >text
+  start_in_namespace "$subject" rally 1000000000
+  "$baton" trace --pid="$pid" --duration=200ms >text
   has text '^Handoffs  [1-9]'
   has text '^  return to user +[1-9]'
   has text ' - .* [0-9]+ #{40}$'
+}
+
+case_attaches_to_offenders_in_a_pid_namespace() {
+  need_bpf
+  start_in_namespace "$subject" offend 1000000
+  "$baton" trace --pid="$pid" --duration=500ms >text
+  has text '^Fibers .* [1-9][0-9]* slots retaken'
   # These fibers started before the tracer did.
   grep -A1 '^Long runners' text | has - '"report"$'
   grep -A1 '^Blocking calls' text | has - '"lookup"$'

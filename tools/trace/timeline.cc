@@ -44,8 +44,9 @@ std::string HowItEnded(const baton_event& run) {
     case BATON_RUN_PREEMPTED:
       return "preempted";
     case BATON_RUN_RETAKEN:
-      return run.detail != 0 ? "blocked; slot retaken"
-                             : "overran; slot retaken";
+      if (run.detail == BATON_HOLDER_BLOCKED) return "blocked; slot retaken";
+      return run.detail == BATON_HOLDER_OVERRAN ? "overran; slot retaken"
+                                                : "displaced; slot retaken";
     default:
       return "finished";
   }
