@@ -74,7 +74,7 @@ bool FuzzOptions(std::string_view input) {
   Require(config->slots >= 1 && config->slots <= 1024 &&
               config->slice >= 20'000 && config->max_threads >= 1 &&
               config->max_threads <= 1'000'000 &&
-              config->preemption != Preemption::kAuto &&
+              config->preemption <= Preemption::kCooperative &&
               config->stack_size >= 1 << 16 && config->stack_size <= 1 << 30,
           "every setting is in range");
   return true;
