@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <array>
+#include <atomic>
 #include <mutex>
 #include <new>
 #include <utility>
@@ -9,6 +11,7 @@
 #include "absl/base/config.h"
 #include "baton/internal/lock.h"
 #include "baton/internal/preemption.h"
+#include "kernel_shim/rseq.h"
 #include "runtime/base/runnable.h"
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
@@ -22,6 +25,8 @@ namespace baton::internal {
 namespace {
 
 constexpr int kBlocksPerBatch = 32;
+// Enough for a burst of a thousand jobs that stay on their CPU.
+constexpr int kBatchesPerCpu = 32;
 
 struct FreeBlock {
   FreeBlock* next;
@@ -39,27 +44,38 @@ BATON_THREAD_LOCAL BlockCache block_cache;
 
 struct alignas(64) Depot {
   Lock lock;
-  std::atomic<FreeBlock*> batches{nullptr};
+  std::atomic<int> count{0};  // Written under the lock.
+  FreeBlock* batches = nullptr;
   bool drawn_on = false;
 };
-constinit Depot depot;
+// One for each CPU, or for several, and last the one that all share.
+constinit std::array<Depot, 256 + 1> depots;
+
+Depot& DepotOfThisCpu() {
+  return depots[kernel::CurrentCpu() % (depots.size() - 1)];
+}
 
 void Deposit(FreeBlock* batch) {
   if (batch == nullptr) return;
+  Depot& near = DepotOfThisCpu();
+  Depot& depot = near.count.load(std::memory_order_relaxed) < kBatchesPerCpu
+                     ? near
+                     : depots.back();
   const std::lock_guard guard(depot.lock);
-  batch->next_batch = depot.batches.load(std::memory_order_relaxed);
-  depot.batches.store(batch, std::memory_order_relaxed);
+  batch->next_batch = std::exchange(depot.batches, batch);
+  depot.count.fetch_add(1, std::memory_order_relaxed);
 }
 
 FreeBlock* Withdraw() {
-  if (depot.batches.load(std::memory_order_relaxed) == nullptr) return nullptr;
-  const std::lock_guard guard(depot.lock);
-  FreeBlock* batch = depot.batches.load(std::memory_order_relaxed);
-  if (batch != nullptr) {
-    depot.batches.store(batch->next_batch, std::memory_order_relaxed);
+  for (Depot* depot : {&DepotOfThisCpu(), &depots.back()}) {
+    if (depot->count.load(std::memory_order_relaxed) == 0) continue;
+    const std::lock_guard guard(depot->lock);
+    if (depot->batches == nullptr) continue;
+    depot->drawn_on = true;
+    depot->count.fetch_sub(1, std::memory_order_relaxed);
+    return std::exchange(depot->batches, depot->batches->next_batch);
   }
-  depot.drawn_on = true;
-  return batch;
+  return nullptr;
 }
 
 void FreeBatch(FreeBlock* block) {
@@ -126,14 +142,22 @@ void Job::Unref() {
 }
 
 bool TrimBlocks() {
-  FreeBlock* batch = nullptr;
-  {
-    const std::lock_guard guard(depot.lock);
-    if (std::exchange(depot.drawn_on, false)) return false;
-    batch = depot.batches.exchange(nullptr, std::memory_order_relaxed);
+  bool empty = true;
+  for (Depot& depot : depots) {
+    if (depot.count.load(std::memory_order_relaxed) == 0) continue;
+    FreeBlock* batch = nullptr;
+    {
+      const std::lock_guard guard(depot.lock);
+      if (std::exchange(depot.drawn_on, false)) {
+        empty = false;
+        continue;
+      }
+      batch = std::exchange(depot.batches, nullptr);
+      depot.count.store(0, std::memory_order_relaxed);
+    }
+    while (batch != nullptr) FreeBatch(std::exchange(batch, batch->next_batch));
   }
-  while (batch != nullptr) FreeBatch(std::exchange(batch, batch->next_batch));
-  return true;
+  return empty;
 }
 
 }  // namespace baton::internal

@@ -1,6 +1,7 @@
 // Memory for jobs. The scheduler may drop a job's last reference, but must not
 // call free, so blocks go to a cache on the thread, and from there in batches
-// to a shared depot, which housekeeping gives back to malloc.
+// to the CPU's depot or, if that is full, to a shared one. Housekeeping gives
+// the depots back to malloc.
 
 #ifndef BATON_RUNTIME_BASE_BLOCK_POOL_H_
 #define BATON_RUNTIME_BASE_BLOCK_POOL_H_
@@ -33,8 +34,8 @@ inline void PrefetchBlock(const void* block) {
 // call this first, because it may allocate.
 void AdoptBlockCache();
 
-// Frees the depot if nobody has drawn on it since the last call. Returns
-// whether it is empty.
+// Frees the depots that nobody has drawn on since the last call. Returns
+// whether all are empty.
 bool TrimBlocks();
 
 }  // namespace baton::internal
