@@ -1,41 +1,66 @@
-// A connection is always in one of three places: idle, watched by the poller;
-// queued, readable but over the limit on concurrency; or running. The poller
-// cannot allocate, so whoever makes a connection idle also prepares the task
-// for its next run, and the poller only launches it. Prepared tasks are members
-// of one group, which is therefore idle only when no connection is left.
+// A connection is idle, watched by the poller; or its next run is a member of
+// the server's group, which holds the runs that are over the limit on
+// concurrency. The poller cannot allocate, so whoever makes a connection idle
+// also prepares the task for its next run, and the poller only starts it.
+//
+// A request writes to its connection and to its slot's shard of the group, and
+// not to the server. So the server has no list of idle connections. It looks at
+// each connection at the earliest time at which that could have timed out.
+//
+// Lock order: the server, a connection, a descriptor.
 
 #include "baton/serve.h"
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <climits>
 #include <exception>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "baton/cancel.h"
 #include "baton/fiber.h"
-#include "baton/internal/list.h"
 #include "runtime/io/descriptor.h"
+#include "runtime/task/group.h"
 #include "runtime/task/task.h"
 
 namespace baton {
 namespace internal {
 namespace {
 
-class Server;
+struct Connection;
+
+// Connections, by when to check them for the idle timeout.
+using Checks = std::multimap<Deadline, Connection*>;
 
 struct Connection final : FdWatcher {
-  Connection(Server* owner, Socket accepted)
-      : server(owner), socket(std::move(accepted)) {}
+  Connection(Group* runs, Socket accepted)
+      : group(runs), socket(std::move(accepted)) {}
+  ~Connection() {
+    if (task != nullptr) Discard(task);
+  }
 
-  void OnReadable() override;
+  // Scheduler code.
+  void OnReadable() override {
+    {
+      const Locked locked(lock);
+      idle_until.reset();
+    }
+    StartMember(group, std::exchange(task, nullptr), nullptr);
+  }
+
   FdHandle handle() const { return SocketAccess::Handle(socket); }
 
-  Server* const server;
-  Links<Connection> links;  // In the idle list or the queue.
-  Task* task = nullptr;     // Its next run.
-  Deadline idle_until;
+  Group* const group;
+  Checks::iterator check;  // Under the server's lock. May be end().
+  Task* task = nullptr;    // Its next run.
+  Lock lock;
+  // Under `lock`. Set while it is idle, when no handler can move the socket.
+  std::optional<Deadline> idle_until;
   Socket socket;
   Handler handler;
 };
@@ -43,12 +68,14 @@ struct Connection final : FdWatcher {
 class Server {
  public:
   explicit Server(const ServeOptions& options)
-      : max_connections_(LimitOf(options.max_connections)),
-        max_running_(LimitOf(options.max_concurrency)),
-        idle_timeout_(options.idle_timeout == absl::ZeroDuration()
-                          ? absl::InfiniteDuration()
-                          : options.idle_timeout),
-        grace_(options.grace) {}
+      : idle_timeout_(
+            options.idle_timeout == absl::ZeroDuration()
+                ? absl::InfiniteDuration()
+                : std::max(options.idle_timeout, absl::Nanoseconds(1))),
+        grace_(options.grace),
+        max_connections_(LimitOf(options.max_connections)) {
+    group_->max_running = LimitOf(options.max_concurrency);
+  }
 
   // Stops, as Serve describes.
   ~Server();
@@ -57,64 +84,41 @@ class Server {
   absl::Status AcceptAll(Socket listener,
                          absl::AnyInvocable<Handler()>& per_connection);
 
-  void OnReadable(Connection* connection);
-
  private:
   static int LimitOf(int option) { return option == 0 ? INT_MAX : option; }
 
   void Admit(Socket socket, absl::AnyInvocable<Handler()>& per_connection);
   void Run(Connection* connection);
   void Prepare(Connection* connection);
-  void Settle(Connection* connection, bool was_running);
+  void Settle(Connection* connection);
   void Destroy(Connection* connection);
   Deadline CloseIdle(Deadline up_to);
   Operation HasRoom();
-
-  // Under the lock: the task of the next queued connection that may run.
-  Task* TakeRunnable() {
-    if (running_ == max_running_ || queued_.empty()) return nullptr;
-    ++running_;
-    return queued_.PopFront()->task;
-  }
 
   Deadline IdleDeadline() const {
     return idle_timeout_ == absl::InfiniteDuration() ? Deadline()
                                                      : Deadline(idle_timeout_);
   }
 
-  const int max_connections_;
-  const int max_running_;
   const absl::Duration idle_timeout_;
   const absl::Duration grace_;
   // A root: handlers are not cancelled with Serve, but after the grace.
   Group* const group_ = NewGroup(nullptr, Deadline());
+  // Set before the last CloseIdle takes each connection's lock, and read under
+  // that.
+  std::atomic<bool> stopping_{false};
 
-  Lock lock_;  // Guards the rest. Taken before a descriptor's.
-  bool stopping_ = false;
+  // Guards the rest, which requests do not read. Scheduler code never takes it.
+  alignas(64) Lock lock_;
+  Checks checks_;
   int connections_ = 0;
-  int running_ = 0;
-  List<Connection> idle_;  // Longest idle first.
-  List<Connection> queued_;
+  int max_connections_;
   WaitQueue room_;
 };
 
-void Connection::OnReadable() { server->OnReadable(this); }
-
-// Scheduler code.
-void Server::OnReadable(Connection* connection) {
-  Task* task = nullptr;
-  {
-    const Locked locked(lock_);
-    if (connection->links.linked()) idle_.Remove(connection);
-    queued_.PushBack(connection);
-    task = TakeRunnable();
-  }
-  if (task != nullptr) Launch(task);
-}
-
 void Server::Prepare(Connection* connection) {
+  ShardIfContended(group_);
   connection->task = MakeTask([this, connection] { Run(connection); });
-  AttachMember(group_, connection->task, nullptr);
 }
 
 // Whether the socket may have more to read.
@@ -124,7 +128,6 @@ bool IsLive(const Connection& connection) {
 }
 
 void Server::Run(Connection* connection) {
-  connection->task = nullptr;
   try {
     if (connection->handler(connection->socket) && IsLive(*connection)) {
       Prepare(connection);
@@ -132,72 +135,77 @@ void Server::Run(Connection* connection) {
   } catch (...) {
     ReportLost(std::current_exception(), "a connection's handler");
   }
-  Settle(connection, /*was_running=*/true);
+  Settle(connection);
 }
 
-// Makes the connection idle or queues it, or destroys it if it has no next run.
-void Server::Settle(Connection* connection, bool was_running) {
-  // Destruction is part of the run: it may block.
-  if (connection->task == nullptr) Destroy(std::exchange(connection, nullptr));
-  Task* task = nullptr;
-  {
-    const Locked locked(lock_);
-    if (was_running) --running_;
-    if (connection != nullptr && !stopping_) {
+// Makes the connection idle, starts its next run, or destroys it.
+void Server::Settle(Connection* connection) {
+  bool goes_on = false;
+  if (connection->task != nullptr) {
+    const Locked locked(connection->lock);
+    goes_on = !stopping_.load(std::memory_order_relaxed);
+    if (goes_on && Descriptor::Watch(connection->handle(), connection)) {
       connection->idle_until = IdleDeadline();
-      const bool idle = Descriptor::Watch(connection->handle(), connection);
-      (idle ? idle_ : queued_).PushBack(std::exchange(connection, nullptr));
+      return;
     }
-    task = TakeRunnable();
   }
-  if (task != nullptr) Launch(task);
-  if (connection != nullptr) Destroy(connection);
+  if (!goes_on) return Destroy(connection);
+  connection->OnReadable();
 }
 
 void Server::Destroy(Connection* connection) {
-  if (connection->task != nullptr) Discard(connection->task);
+  {
+    const Locked locked(lock_);
+    if (connection->check != checks_.end()) checks_.erase(connection->check);
+  }
   delete connection;
   Locked locked(lock_);
-  --connections_;
-  room_.Claim(locked);
+  if (--connections_ < max_connections_) room_.Claim(locked);
 }
 
 void Server::Admit(Socket socket,
                    absl::AnyInvocable<Handler()>& per_connection) {
   std::unique_ptr<Connection> connection;
   try {
-    connection = std::make_unique<Connection>(this, std::move(socket));
+    connection = std::make_unique<Connection>(group_, std::move(socket));
     connection->handler = per_connection();
     if (connection->handler == nullptr) return;
     Prepare(connection.get());
+    const Locked locked(lock_);
+    connection->check =
+        checks_.emplace_hint(checks_.end(), IdleDeadline(), connection.get());
+    ++connections_;
   } catch (...) {
     ReportLost(std::current_exception(), "Serve's per_connection");
     return;
   }
-  {
-    const Locked locked(lock_);
-    ++connections_;
-  }
-  Settle(connection.release(), /*was_running=*/false);
+  Settle(connection.release());
 }
 
 // Closes the connections whose idle time ends by `up_to`. Returns the earliest
 // time at which another's can.
 Deadline Server::CloseIdle(Deadline up_to) {
   for (;;) {
-    Connection* oldest = nullptr;
+    Connection* connection = nullptr;
     {
       const Locked locked(lock_);
-      oldest = idle_.front();
-      if (oldest == nullptr) {
-        return connections_ == 0 ? Deadline() : IdleDeadline();
+      if (checks_.empty()) return Deadline();
+      if (checks_.begin()->first > up_to) return checks_.begin()->first;
+      Checks::node_type check = checks_.extract(checks_.begin());
+      connection = check.mapped();
+      connection->check = checks_.end();
+      const Locked idle(connection->lock);
+      const std::optional<Deadline> until = connection->idle_until;
+      const bool due = until.has_value() && *until <= up_to;
+      // Unwatch fails if data came just in time.
+      if (!due || !Descriptor::Unwatch(connection->handle())) {
+        if (stopping_.load(std::memory_order_relaxed)) continue;
+        check.key() = due ? IdleDeadline() : until.value_or(IdleDeadline());
+        connection->check = checks_.insert(std::move(check));
+        continue;
       }
-      if (oldest->idle_until > up_to) return oldest->idle_until;
-      idle_.Remove(oldest);
-      // Data came just in time, and OnReadable is about to queue it.
-      if (!Descriptor::Unwatch(oldest->handle())) continue;
     }
-    Destroy(oldest);
+    Destroy(connection);
   }
 }
 
@@ -234,18 +242,20 @@ absl::Status Server::AcceptAll(Socket listener,
 
 Server::~Server() {
   const Deadline end_of_grace = grace_;
+  stopping_.store(true, std::memory_order_relaxed);
+  CloseIdle(Deadline());
   {
     const Locked locked(lock_);
-    stopping_ = true;
+    max_connections_ = 1;  // So HasRoom means that none is left.
   }
-  CloseIdle(Deadline());
-  WaitOptions wait{.reason = WaitReason::kServe,
-                   .deadline = end_of_grace,
-                   .cancellable = false};
-  if (Wait(GroupIdle(group_), wait) < 0) {
+  const auto await_handlers = [&](Deadline deadline) {
+    const WaitOptions wait = {WaitReason::kServe, deadline,
+                              /*cancellable=*/false};
+    return Wait(HasRoom(), wait) >= 0 && WaitForGroup(group_, wait) >= 0;
+  };
+  if (!await_handlers(end_of_grace)) {
     Cancel(group_);
-    wait.deadline = Deadline();
-    Wait(GroupIdle(group_), wait);
+    await_handlers(Deadline());
   }
   ReleaseGroup(group_);
 }

@@ -15,6 +15,7 @@
 #include "runtime/core/worker.h"
 #include "runtime/observe/names.h"
 #include "runtime/observe/stats.h"
+#include "runtime/wait/node.h"
 
 namespace baton::internal {
 namespace {
@@ -52,6 +53,7 @@ class TreeReader {
   struct Found {
     uint64_t address;
     uint64_t parent;
+    bool hidden;
     DumpEntry entry;
   };
 
@@ -61,16 +63,18 @@ class TreeReader {
     const auto [known, is_new] = index_.try_emplace(node, nodes_.size());
     if (is_new) {
       const auto& fields = layout_.node;
+      const auto role = Node::Role(memory_.Load(node, fields.role));
       DumpEntry entry = {
           .id = memory_.Load(node, fields.id),
-          .state = memory_.Load(node, fields.is_group) != 0     ? "group"
+          .state = role == Node::Role::kGroup                   ? "group"
                    : memory_.Load(node, fields.unfinished) == 0 ? "finished"
                                                                 : kUnstarted,
           .cancelled = memory_.Load(node, fields.cancelled) != 0};
       const uint64_t parent = memory_.Load(node, fields.parent);
       entry.name =
           memory_.LoadString(memory_.Load(node, fields.name), kLongestName);
-      nodes_.push_back({node, parent, std::move(entry)});
+      nodes_.push_back(
+          {node, parent, role == Node::Role::kHidden, std::move(entry)});
     }
     return &nodes_[known->second].entry;
   }
@@ -106,13 +110,23 @@ class TreeReader {
     }
   }
 
+  // Zero for a root. Hidden nodes that have children do not nest.
+  uint64_t ShownParent(const Found& node) const {
+    auto parent = index_.find(node.parent);
+    if (parent != index_.end() && nodes_[parent->second].hidden) {
+      parent = index_.find(nodes_[parent->second].parent);
+    }
+    return parent != index_.end() ? parent->first : 0;
+  }
+
   std::vector<DumpEntry> InTreeOrder() {
+    for (Found& node : nodes_) node.parent = ShownParent(node);
     // Siblings are pushed in reverse, so that the oldest is popped first.
     std::ranges::stable_sort(nodes_, std::greater(),
                              [](const Found& node) { return node.entry.id; });
     std::unordered_map<uint64_t, std::vector<Found*>> children;
     for (Found& node : nodes_) {
-      children[index_.contains(node.parent) ? node.parent : 0].push_back(&node);
+      if (!node.hidden) children[node.parent].push_back(&node);
     }
     std::vector<DumpEntry> entries;
     for (std::vector<Found*> stack = children[0]; !stack.empty();) {

@@ -46,7 +46,7 @@ constexpr Layout Layout::Describe() {
                  .since = BATON_FIELD(Worker, since)},
       .node = {.id = BATON_FIELD(Node, id),
                .name = BATON_FIELD(Node, name),
-               .is_group = BATON_FIELD(Node, is_group),
+               .role = BATON_FIELD(Node, role),
                .cancelled = BATON_FIELD(Node, cancelled),
                .unfinished = BATON_FIELD(Node, unfinished),
                .parent = BATON_FIELD(Node, parent),

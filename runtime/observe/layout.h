@@ -51,7 +51,7 @@ struct Layout {
     Field next_record, job, tid, state, reason, since;
   } worker;
   struct {
-    Field id, name, is_group, cancelled, unfinished, parent, first_child,
+    Field id, name, role, cancelled, unfinished, parent, first_child,
         next_sibling;
   } node;
 };

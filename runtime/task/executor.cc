@@ -7,8 +7,6 @@
 
 #include "baton/executor.h"
 
-#include <atomic>
-#include <cstdint>
 #include <exception>
 #include <memory>
 #include <string>
@@ -18,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/deadline.h"
 #include "baton/internal/wait.h"
+#include "runtime/task/group.h"
 #include "runtime/task/task.h"
 
 namespace baton {
@@ -25,29 +24,13 @@ namespace baton {
 class Executor::State {
  public:
   explicit State(const ExecutorOptions& options)
-      : options_(options), group_(internal::NewGroup(nullptr, {})) {
-    group_->running_limit = options.max_concurrency;
+      : group_(internal::NewGroup(nullptr, {})) {
+    group_->max_running = options.max_concurrency;
+    group_->max_held = options.max_queued;
   }
   ~State() { internal::ReleaseGroup(group_); }
 
-  const ExecutorOptions& options() const { return options_; }
   internal::Group* group() const { return group_; }
-
-  bool Reserve() {
-    if (options_.max_queued == 0) return true;
-    const internal::Locked locked(group_->lock);
-    const int64_t taken = int64_t{group_->reserved} +
-                          group_->unfinished.load(std::memory_order_relaxed);
-    if (taken - options_.max_concurrency >= options_.max_queued) return false;
-    ++group_->reserved;
-    return true;
-  }
-
-  void Unreserve() {
-    if (options_.max_queued == 0) return;
-    const internal::Locked locked(group_->lock);
-    --group_->reserved;
-  }
 
   int AwaitIdle(Deadline deadline, bool cancellable) {
     return internal::WaitForGroup(
@@ -55,7 +38,6 @@ class Executor::State {
   }
 
  private:
-  const ExecutorOptions options_;
   internal::Group* const group_;
 };
 
@@ -89,10 +71,13 @@ void Executor::Cancel() { internal::Cancel(state_->group()); }
 
 Executor::Place Executor::Reserve() {
   Checkpoint();
-  return Place(state_->Reserve() ? state_.get() : nullptr);
+  internal::ShardIfContended(state_->group());
+  return Place(internal::Reserve(state_->group()) ? state_.get() : nullptr);
 }
 
-void Executor::Unreserve::operator()(State* state) const { state->Unreserve(); }
+void Executor::Unreserve::operator()(State* state) const {
+  internal::Unreserve(state->group());
+}
 
 void Executor::Admit(State* state, internal::Task* task) {
   internal::StartMember(state->group(), task, nullptr);
@@ -101,7 +86,7 @@ void Executor::Admit(State* state, internal::Task* task) {
 absl::Status Executor::Refusal() const {
   return absl::ResourceExhaustedError(
       absl::StrCat("the executor's queue is full: max_queued is ",
-                   state_->options().max_queued));
+                   state_->group()->max_held));
 }
 
 std::exception_ptr Executor::RefusalAsException() const {

@@ -18,7 +18,7 @@ void AwaitEnd(Task* task) {
   // While we join, our children run one after another on the same thread.
   Node* self = CurrentNode();
   if (self != nullptr) self->joiners.fetch_add(1, std::memory_order_relaxed);
-  WaitForChild(GroupIdle(task),
+  WaitForChild(WhenFinished(task),
                {.reason = WaitReason::kJoin, .cancellable = false},
                [](void* source) -> Job* {
                  Job* child = static_cast<Node*>(source);
@@ -50,7 +50,7 @@ void* JoinFiber(Task* task) {
 
 void ReleaseFiber(Task* task) {
   DestroyResult(task);
-  ReleaseGroup(task);
+  ReleaseNode(task);
 }
 
 void CancelFiber(Task* task) {
@@ -83,7 +83,7 @@ void AbandonFiber(Task* task) noexcept {
 }
 
 Case FiberDone(Task* task) {
-  return task != nullptr ? CaseAccess::Make(GroupIdle(task)) : Case();
+  return task != nullptr ? CaseAccess::Make(WhenFinished(task)) : Case();
 }
 
 bool SleepUntil(Deadline deadline) {

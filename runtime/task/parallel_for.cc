@@ -18,6 +18,7 @@
 #include "baton/internal/wait.h"
 #include "baton/preempt.h"
 #include "baton/scope.h"
+#include "runtime/task/group.h"
 #include "runtime/task/task.h"
 
 namespace baton::internal {

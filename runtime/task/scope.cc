@@ -2,13 +2,14 @@
 
 #include <utility>
 
+#include "runtime/task/group.h"
 #include "runtime/task/task.h"
 
 namespace baton {
 namespace {
 
-void AwaitMembers(internal::Node* group) {
-  if (group->unfinished.load(std::memory_order_acquire) == 0) return;
+void AwaitMembers(internal::Group* group) {
+  if (internal::IsIdle(group)) return;
   if (internal::RunsInside(group)) {
     internal::Fatal("a fiber cannot join or destroy the Scope that it runs in");
   }
@@ -22,7 +23,7 @@ Scope::Scope(Deadline deadline)
     : group_(internal::NewGroup(internal::CurrentNode(), deadline)) {}
 
 Scope::~Scope() {
-  if (group_->unfinished.load(std::memory_order_acquire) != 0) {
+  if (!internal::IsIdle(group_)) {
     Cancel();
     AwaitMembers(group_);
   }
@@ -54,6 +55,7 @@ absl::Status Scope::Join() {
 void Scope::Cancel() { internal::Cancel(group_); }
 
 void Scope::Start(internal::Task* task, const FiberOptions* options) {
+  internal::ShardIfContended(group_);
   internal::StartMember(group_, task, options);
 }
 

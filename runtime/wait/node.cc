@@ -6,6 +6,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "kernel_shim/clock.h"
+#include "runtime/base/block_pool.h"
 #include "runtime/wait/waiter.h"
 
 namespace baton::internal {
@@ -41,13 +42,6 @@ void EndWaits(Node* node, int outcome, WakeList& wake) {
     Waiter* waiter = node->watchers.PopFront()->waiter;
     if (waiter->Win(outcome)) wake.Add(waiter);
   }
-}
-
-void Unlink(Node* child, Node* parent) {
-  if (parent->unclaimed == child) {
-    parent->unclaimed = parent->children.After(child);
-  }
-  parent->children.Remove(child);
 }
 
 }  // namespace
@@ -106,6 +100,13 @@ void Link(Node* child, Node* parent) {
   if (parent->unclaimed == nullptr) parent->unclaimed = child;
 }
 
+void Unlink(Node* child, Node* parent) {
+  if (parent->unclaimed == child) {
+    parent->unclaimed = parent->children.After(child);
+  }
+  parent->children.Remove(child);
+}
+
 void ReleaseAndUnlock(Node* node, bool parent_locked) {
   while (--node->holds == 0) {
     Node* parent = std::exchange(node->parent, nullptr);
@@ -132,6 +133,7 @@ void Uproot(Node* node) {
   if (!inherited) return;
 
   const auto reached = Walk(node, [](Node* visited) {
+    if (visited->holds == 0) return false;  // Its parent may be gone.
     const int64_t before = visited->deadline.load(std::memory_order_relaxed);
     int64_t after = visited->own_deadline;
     if (visited->parent != nullptr) {
@@ -150,7 +152,9 @@ void Uproot(Node* node) {
 Job* ClaimChild(Node* parent) {
   while (Node* child = parent->unclaimed) {
     parent->unclaimed = parent->children.After(child);
-    if (child->Claim()) return child;
+    if (!child->Claim()) continue;
+    PrefetchBlock(parent->unclaimed);
+    return child;
   }
   return nullptr;
 }

@@ -1,6 +1,6 @@
 // The tree along which cancellation and deadlines travel. A node is a fiber or
-// a group of fibers. Locks are taken child first, and a walk down the tree
-// holds one at a time.
+// a group of fibers. Locks are taken child first, except that a group's comes
+// before its shards' (task/group.cc). A walk of the tree holds one at a time.
 
 #ifndef BATON_RUNTIME_WAIT_NODE_H_
 #define BATON_RUNTIME_WAIT_NODE_H_
@@ -26,14 +26,16 @@ struct Watcher {
 };
 
 struct Node : Job {
+  // What a dump shows. It puts a hidden node's children in that node's place.
+  enum class Role : uint8_t { kFiber, kGroup, kHidden };
+
   Node* parent = nullptr;
   Links<Node> links;  // Under the parent's lock.
 
   // Zero, kWaitCancelled or kWaitExpired. Set once, under `lock`.
   std::atomic<int8_t> cancelled{0};
   std::atomic<bool> all_cancelled{false};  // So are its descendants.
-  bool is_group = false;
-  bool is_member = false;           // Its parent is a group that counts it.
+  Role role = Role::kFiber;
   bool detached = false;            // No handle refers to it.
   std::atomic<bool> joined{false};  // Join has been called.
   Lock lock;
@@ -41,7 +43,7 @@ struct Node : Job {
   // A node stays in the tree while it has holds: one for its handle, one until
   // its fiber ends, and one for each child.
   uint32_t holds = 0;
-  // For a fiber, 1 until it ends; for a group, its members that have not ended.
+  // For a fiber, 1 until it ends; for a group, see task/group.cc.
   std::atomic<uint32_t> unfinished{0};
   // Fibers in a join of this node's children, from when they wait until they
   // run again.
@@ -79,6 +81,10 @@ void Cancel(Node* node);
 // Links a new node under `parent`, whose lock the caller has, and passes down
 // its cancellation and deadline.
 void Link(Node* child, Node* parent);
+
+// Takes `child` off the list of `parent`, whose lock the caller has. The hold
+// that it had on `parent` passes to the caller.
+void Unlink(Node* child, Node* parent);
 
 // Drops a hold on `node`, and unlocks it. With the last hold it leaves the tree
 // and loses the tree's reference. If the caller has its parent's lock too, that

@@ -287,6 +287,38 @@ ISOLATED_TEST(Serving, MaxConcurrencyQueuesTheRestInOrder) {
   }
 }
 
+ISOLATED_TEST(Serving, MaxConcurrencyIsExactAcrossSlots) {
+  Start({.slots = 4});
+  constexpr int kLimit = 32;
+  std::atomic<int> held = 0;
+  Notification release;
+  TestServer server(
+      [&](Socket& socket) {
+        const std::string request = Receive(socket, 1);
+        if (request == "!") {
+          ++held;
+          release.Wait().IgnoreError();
+        }
+        return !request.empty() && socket.Write(request).ok();
+      },
+      {.max_concurrency = kLimit});
+  std::vector<Socket> sockets(kLimit + 8);
+  Scope clients;
+  for (Socket& socket : sockets) {
+    socket = server.Connect();
+    clients.Spawn([&] {
+      for (int i = 0; i < 20; ++i) ASSERT_TRUE(Echoes(socket));
+    });
+  }
+  EXPECT_TRUE(clients.Join().ok());
+  for (Socket& socket : sockets) Send(socket, "!");
+  Await([&] { return held >= kLimit; });
+  baton::SleepFor(absl::Milliseconds(5));
+  EXPECT_EQ(held, kLimit);
+  release.Notify();
+  for (Socket& socket : sockets) EXPECT_EQ(Receive(socket, 1), "!");
+}
+
 ISOLATED_TEST(Serving, IdleTimeoutSparesARunningHandler) {
   constexpr absl::Duration kTimeout = absl::Milliseconds(200);
   Notification release;

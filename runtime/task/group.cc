@@ -1,0 +1,383 @@
+// A group begins as one node, whose children are its members. Once slots
+// contend for its lock it grows a shard for each (shard.h).
+//
+// The group lends *places* to shards, and its `unfinished` counts its own
+// members and all places on loan. So that count is never less than the number
+// of members, and a shard with a spare place can start one without asking. A
+// member that ends leaves its place with its shard. There are two reasons to
+// know the true number, and each raises a flag and then *recalls* the spare
+// places from all shards:
+//
+// - A join (`joiners`). While it lasts, a shard's last member returns the rest.
+// - No place is left to lend (`scarce`). Until a good part of the limit is free
+//   again, every member returns its own place, and new ones are the group's own
+//   children. So they are held in one queue, in the order in which they came.
+//
+// The flags are relaxed. A recall takes both locks of each shard that has
+// places, and a member that ends reads the flags under one of those: either the
+// recall finds its place, or it sees the flag.
+//
+// Lock order: a member, the group, a shard's node, that shard's `ended_lock`.
+
+#include "runtime/task/group.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <utility>
+
+#include "runtime/base/block_pool.h"
+#include "runtime/entry/scheduler.h"
+#include "runtime/wait/waiter.h"
+
+namespace baton::internal {
+namespace {
+
+static_assert(sizeof(Group) <= kBlockSize);
+
+// The most places in one loan, and the most members in one reaping.
+constexpr uint32_t kBatch = 32;
+// A shard costs about as much to make as moving a lock between CPUs this often.
+constexpr uint32_t kCrossingsPerShard = 8;
+// Places are plentiful again when one in this many is free.
+constexpr uint32_t kPlentiful = 4;
+
+bool Joining(const Group* group) {
+  return group->joiners.load(std::memory_order_relaxed) != 0;
+}
+
+bool Scarce(const Group* group) {
+  return group->scarce.load(std::memory_order_relaxed);
+}
+
+// The caller's shard, or null if the group has none.
+Shard* ShardHere(const Group* group) {
+  // Acquire: pairs with the release in ShardIfContended.
+  Shard* shards = group->shards.load(std::memory_order_acquire);
+  if (shards == nullptr) return nullptr;
+  return &shards[CurrentSlotIndex() & group->shard_mask];
+}
+
+// From here to Borrow, the caller has the group's lock.
+
+void NoteSlot(Group* group) {
+  const auto slot = static_cast<uint16_t>(CurrentSlotIndex());
+  if (std::exchange(group->last_slot, slot) == slot) return;
+  group->crossings.store(group->crossings.load(std::memory_order_relaxed) + 1,
+                         std::memory_order_relaxed);
+}
+
+// How many more members could run, counting loans and reservations as members.
+int64_t FreePlaces(const Group* group, int32_t reserved) {
+  return int64_t{group->max_running} - reserved -
+         group->unfinished.load(std::memory_order_relaxed);
+}
+
+// Takes back all places but those of members. Needs the shard's lock too.
+void Recall(Shard* shard, WakeList& wake) {
+  shard->group->reserved +=
+      static_cast<int32_t>(std::exchange(shard->reserved, 0));
+  CountDown(shard->group, shard->spare(), wake);
+  shard->places = shard->members();
+}
+
+void RecallAll(Group* group, WakeList& wake) {
+  for (Shard* next = group->borrowers.front(); next != nullptr;) {
+    Shard* shard = std::exchange(next, group->borrowers.After(next));
+    const std::lock_guard guard(shard->node->lock);
+    shard->Reap();
+    Recall(shard, wake);
+    if (shard->places == 0) group->borrowers.Remove(shard);
+  }
+  group->unclaimed_shard = group->borrowers.front();
+}
+
+void DeclareScarce(Group* group, WakeList& wake) {
+  if (Scarce(group)) return;
+  group->scarce.store(true, std::memory_order_relaxed);
+  RecallAll(group, wake);
+}
+
+// Claims a member that is still queued, or returns null.
+Job* ClaimMember(Group* group) {
+  if (Job* member = ClaimChild(group)) return member;
+  while (Shard* shard = group->unclaimed_shard) {
+    const std::lock_guard guard(shard->node->lock);
+    if (Job* member = ClaimChild(shard->node)) return member;
+    group->unclaimed_shard = group->borrowers.After(shard);
+  }
+  return nullptr;
+}
+
+// Needs the shard's lock and a spare place, but not the group's lock.
+void AddToShard(Shard* shard, Task* task) {
+  task->shard = shard;
+  Link(task, shard->node);
+  shard->AddMembers(1);
+  // A Cancel that others have seen may not have reached this shard yet.
+  if (const int8_t why =
+          shard->group->cancelled.load(std::memory_order_acquire)) {
+    task->cancelled.store(why, std::memory_order_relaxed);
+  }
+}
+
+// Adds `task` to `shard`, unless places are scarce. A loan at most doubles what
+// the shard has, so that few places lie unused when there are many shards.
+bool Borrow(Shard* shard, Task* task, WakeList& wake) {
+  Group* group = shard->group;
+  const auto free = [&] {
+    return FreePlaces(group, std::max(group->reserved, 0));
+  };
+  if (free() <= 0) DeclareScarce(group, wake);
+  if (Scarce(group)) {
+    if (free() <= group->max_running / kPlentiful) return false;
+    group->scarce.store(false, std::memory_order_relaxed);
+  }
+  const std::lock_guard guard(shard->node->lock);
+  if (shard->spare() == 0) {
+    const auto loan = static_cast<uint32_t>(
+        std::min<int64_t>(std::clamp(shard->places, 1U, kBatch), free()));
+    shard->places += loan;
+    group->unfinished.fetch_add(loan, std::memory_order_relaxed);
+    if (!shard->links.linked()) group->borrowers.PushBack(shard);
+  }
+  AddToShard(shard, task);
+  return true;
+}
+
+// Returns false if the group holds the task.
+bool AddMember(Group* group, Task* task) {
+  const NoPreempt no_preempt;
+  const bool bounded = group->max_held != 0;
+  if (Shard* shard = ShardHere(group)) {
+    const std::lock_guard guard(shard->node->lock);
+    if ((bounded ? shard->reserved : shard->spare()) != 0) {
+      if (bounded) --shard->reserved;
+      AddToShard(shard, task);
+      return true;
+    }
+  }
+  Locked locked(group->lock);
+  if (bounded) --group->reserved;
+  if (Shard* shard = ShardHere(group); shard == nullptr) {
+    NoteSlot(group);
+  } else if (Borrow(shard, task, locked)) {
+    return true;
+  }
+  Link(task, group);
+  const uint32_t others = group->unfinished.load(std::memory_order_relaxed);
+  group->unfinished.store(others + 1, std::memory_order_relaxed);
+  if (others < group->max_running) return true;
+  group->held.Push(task);
+  return false;
+}
+
+// The three ways for a member to end, cheapest first. The caller has its lock,
+// which they release if they succeed. While the group is being joined, the
+// thread goes on to a `sibling`, which keeps the tree of started fibers narrow.
+
+// Leaves the member to be reaped, unless it is time to reap.
+bool EndLater(Shard* shard, Task* task) {
+  const std::lock_guard guard(shard->ended_lock);
+  if (shard->ended_count == kBatch || task->holds != 1 ||
+      Joining(shard->group) || Scarce(shard->group)) {
+    return false;
+  }
+  EndFiber();
+  task->holds = 0;
+  task->role = Node::Role::kHidden;
+  task->next_ended = std::exchange(shard->ended, task);
+  ++shard->ended_count;
+  task->lock.unlock();
+  return true;
+}
+
+// Fails if the group needs the place back.
+bool EndInShard(Shard* shard, Task* task, bool reap, Job*& sibling) {
+  shard->node->lock.lock();
+  if (reap) shard->Reap();
+  const bool joining = Joining(shard->group);
+  if (Scarce(shard->group) || (joining && shard->members() == 1)) {
+    shard->node->lock.unlock();
+    return false;
+  }
+  if (EndFiber() && joining) sibling = ClaimChild(shard->node);
+  shard->AddMembers(-1);
+  ReleaseAndUnlock(task, /*parent_locked=*/true);
+  return true;
+}
+
+Job* EndInGroup(Group* group, Task* task) {
+  WakeList wake;
+  Shard* shard = task->shard;
+  group->lock.lock();
+  // Before EndFiber, or Shutdown could find no fiber left in between.
+  if (Runnable* next = group->held.Pop()) Launch(static_cast<Task*>(next));
+  Job* sibling = EndFiber() && Joining(group) ? ClaimMember(group) : nullptr;
+  if (shard == nullptr) {
+    NoteSlot(group);
+    CountDown(group, 1, wake);
+    ReleaseAndUnlock(task, /*parent_locked=*/true);
+  } else {
+    shard->node->lock.lock();
+    shard->AddMembers(-1);
+    Recall(shard, wake);
+    group->lock.unlock();
+    ReleaseAndUnlock(task, /*parent_locked=*/true);
+  }
+  return sibling;
+}
+
+Job* RunMember(Job* job) {
+  auto* task = static_cast<Task*>(job);
+  RunFiberCode(task);
+  DropResult(task);
+
+  AddHolds(1);
+  task->lock.lock();
+  task->unfinished.store(0, std::memory_order_relaxed);
+  Shard* shard = task->shard;
+  if (shard == nullptr) {
+    return EndInGroup(static_cast<Group*>(task->parent), task);
+  }
+  Group* group = shard->group;
+  const bool batched =
+      shard != ShardHere(group) && !Joining(group) && !Scarce(group);
+  if (batched && EndLater(shard, task)) return nullptr;
+  Job* sibling = nullptr;
+  if (EndInShard(shard, task, /*reap=*/batched, sibling)) return sibling;
+  return EndInGroup(group, task);
+}
+
+}  // namespace
+
+Group* NewGroup(Node* parent, Deadline deadline) {
+  CheckNotForked();
+  auto* group = ::new (AllocateBlock()) Group;
+  group->role = Node::Role::kGroup;
+  group->holds = 1;
+  group->own_deadline = DeadlineAccess::Nanos(deadline);
+  group->deadline.store(group->own_deadline, std::memory_order_relaxed);
+  if (parent != nullptr) {
+    const Locked locked(parent->lock);
+    Link(group, parent);
+  }
+  return group;
+}
+
+void ReleaseGroup(Group* group) {
+  Shard* shards = group->shards.load(std::memory_order_relaxed);
+  ReleaseNode(group);  // First: its lock waits out the last member.
+  delete[] shards;
+}
+
+void ShardIfContended(Group* group) {
+  const uint32_t crossings = group->crossings.load(std::memory_order_relaxed);
+  // With a low limit, places would always be scarce.
+  if (crossings < kCrossingsPerShard || group->max_running < kBatch ||
+      group->shards.load(std::memory_order_relaxed) != nullptr) {
+    return;
+  }
+  // Enough for the slots that may yet come.
+  static const auto cpus = static_cast<uint32_t>(
+      std::clamp<int64_t>(sysconf(_SC_NPROCESSORS_CONF), 1, 1024));
+  if (crossings < kCrossingsPerShard * cpus) return;
+  // One caller wins, and the others go on without shards meanwhile.
+  if (group->crossings.exchange(0, std::memory_order_relaxed) < crossings) {
+    return;
+  }
+  const uint32_t count = std::bit_ceil(std::max<uint32_t>(cpus, SlotCount()));
+  auto shards = std::make_unique<Shard[]>(count);
+  for (uint32_t i = 0; i < count; ++i) {
+    shards[i].group = group;
+    shards[i].node = NewGroup(group, Deadline());
+    shards[i].node->role = Node::Role::kHidden;
+  }
+  const Locked locked(group->lock);
+  if (group->shards.load(std::memory_order_relaxed) != nullptr) return;
+  group->shard_mask = static_cast<uint16_t>(count - 1);
+  // Release: pairs with the acquire in ShardHere.
+  group->shards.store(shards.release(), std::memory_order_release);
+}
+
+bool Reserve(Group* group) {
+  if (group->max_held == 0) return true;
+  if (Shard* shard = ShardHere(group)) {
+    const Locked locked(shard->node->lock);
+    if (shard->spare() != 0) {
+      ++shard->reserved;
+      return true;
+    }
+  }
+  Locked locked(group->lock);
+  const auto full = [&] {
+    return FreePlaces(group, group->reserved) + group->max_held <= 0;
+  };
+  if (full()) DeclareScarce(group, locked);
+  if (full()) return false;
+  ++group->reserved;
+  return true;
+}
+
+void Unreserve(Group* group) {
+  if (group->max_held == 0) return;
+  const Locked locked(group->lock);
+  --group->reserved;
+}
+
+void StartMember(Group* group, Task* task, const FiberOptions* options) {
+  task->detached = true;
+  task->run = &RunMember;
+  Attach(nullptr, task, options);
+  if (AddMember(group, task)) Launch(task);
+}
+
+bool IsIdle(Group* group) {
+  if (group->shards.load(std::memory_order_relaxed) != nullptr) {
+    Locked locked(group->lock);
+    RecallAll(group, locked);
+  }
+  // Acquire: pairs with the release in CountDown.
+  return group->unfinished.load(std::memory_order_acquire) == 0;
+}
+
+int WaitForGroup(Group* group, const WaitOptions& options) {
+  group->joiners.fetch_add(1, std::memory_order_relaxed);
+  {
+    Locked locked(group->lock);
+    RecallAll(group, locked);
+  }
+  const int result =
+      WaitForChild(WhenFinished(group), options, [](void* source) {
+        auto* joined = static_cast<Group*>(static_cast<Node*>(source));
+        const std::lock_guard guard(joined->lock);
+        return ClaimMember(joined);
+      });
+  group->joiners.fetch_sub(1, std::memory_order_relaxed);
+  return result;
+}
+
+bool RunsInside(Group* group) {
+  const Worker* self = this_worker;
+  if (self == nullptr || self->job == nullptr) return false;
+  // With a reference to each node, since Detach may cut the path at any time.
+  const NoPreempt no_preempt;
+  auto* node = static_cast<Node*>(self->job);
+  node->refs.fetch_add(1, std::memory_order_relaxed);
+  bool inside = false;
+  while (node != nullptr) {
+    node->lock.lock();
+    inside = node->parent == group;
+    Node* parent = inside ? nullptr : node->parent;
+    if (parent != nullptr) parent->refs.fetch_add(1, std::memory_order_relaxed);
+    node->lock.unlock();
+    std::exchange(node, parent)->Unref();
+  }
+  return inside;
+}
+
+}  // namespace baton::internal
