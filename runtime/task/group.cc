@@ -213,21 +213,30 @@ bool EndInShard(Shard* shard, Task* task, bool reap, Job*& sibling) {
 
 Job* EndInGroup(Group* group, Task* task) {
   WakeList wake;
-  Shard* shard = task->shard;
+  Job* sibling = nullptr;
   group->lock.lock();
-  // Before EndFiber, or Shutdown could find no fiber left in between.
-  if (Runnable* next = group->held.Pop()) Launch(static_cast<Task*>(next));
-  Job* sibling = EndFiber() && Joining(group) ? ClaimMember(group) : nullptr;
-  if (shard == nullptr) {
-    NoteSlot(group);
-    CountDown(group, 1, wake);
-    ReleaseAndUnlock(task, /*parent_locked=*/true);
-  } else {
+  auto* admitted = static_cast<Task*>(group->held.Pop());
+  if (admitted != nullptr) {
+    task->refs.fetch_add(1, std::memory_order_relaxed);
+  } else if (EndFiber() && Joining(group)) {
+    sibling = ClaimMember(group);
+  }
+  if (Shard* shard = task->shard) {
     shard->node->lock.lock();
     shard->AddMembers(-1);
     Recall(shard, wake);
     group->lock.unlock();
-    ReleaseAndUnlock(task, /*parent_locked=*/true);
+  } else {
+    NoteSlot(group);
+    CountDown(group, 1, wake);
+  }
+  ReleaseAndUnlock(task, /*parent_locked=*/true);
+  if (admitted != nullptr) {
+    // Outside the lock, since it may make a system call. Before EndFiber, or
+    // Shutdown could find no fiber left in between.
+    Launch(admitted);
+    EndFiber();
+    task->Unref();
   }
   return sibling;
 }
