@@ -15,15 +15,18 @@
 #include <atomic>
 #include <chrono>
 #include <climits>
+#include <cstdint>
 #include <exception>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "baton/cancel.h"
 #include "baton/fiber.h"
+#include "runtime/io/accept_backlog.h"
 #include "runtime/io/descriptor.h"
 #include "runtime/task/group.h"
 #include "runtime/task/task.h"
@@ -94,6 +97,11 @@ class Server {
   void Destroy(Connection* connection);
   Deadline CloseIdle(Deadline up_to);
   Operation HasRoom();
+
+  int Room() {
+    const Locked locked(lock_);
+    return max_connections_ - connections_;
+  }
 
   Deadline IdleDeadline() const {
     return idle_timeout_ == absl::InfiniteDuration() ? Deadline()
@@ -222,14 +230,28 @@ Operation Server::HasRoom() {
 
 absl::Status Server::AcceptAll(Socket listener,
                                absl::AnyInvocable<Handler()>& per_connection) {
+  // Now and then we look for a backlog, and take twice as much of it each time
+  // that there was enough.
+  constexpr int kLargestBurst = 16 * kAcceptsPerSlot;
+  int burst = 0;
+  uint64_t accepted = 0;
   while (!Cancelled()) {
     const Deadline next = CloseIdle(std::chrono::steady_clock::now());
     if (Wait(HasRoom(), {.reason = WaitReason::kServe, .deadline = next}) < 0) {
       continue;
     }
+    if (burst != 0) {
+      std::vector<Socket> sockets =
+          AcceptBacklog(listener, std::min(burst, Room()));
+      for (Socket& socket : sockets) Admit(std::move(socket), per_connection);
+      burst =
+          std::ssize(sockets) < burst ? 0 : std::min(2 * burst, kLargestBurst);
+      continue;
+    }
     absl::StatusOr<Socket> socket = listener.Accept(next);
     if (socket.ok()) {
       Admit(*std::move(socket), per_connection);
+      if (++accepted % kAcceptsPerSlot == 0) burst = kAcceptsPerSlot;
     } else if (absl::IsResourceExhausted(socket.status())) {
       baton::SleepFor(
           absl::Milliseconds(10));  // The epoll set had no room for it.

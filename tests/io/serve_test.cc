@@ -6,6 +6,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "baton/cancel.h"
@@ -262,6 +263,30 @@ ISOLATED_TEST(Serving, MaxConnectionsLeavesTheRestInTheBacklog) {
   EXPECT_EQ(server.accepted(), 2);
   first.Close();
   EXPECT_EQ(Receive(third, 1), "a");
+}
+
+ISOLATED_TEST(Serving, ABacklogIsAcceptedExactlyAndForOneThread) {
+  Start({.slots = 4});
+  constexpr int kLimit = 100;
+  Socket listener = ListenLocally();
+  std::vector<Socket> clients(kLimit + 20);
+  for (Socket& client : clients) {
+    client = Socket::Connect(listener.LocalAddress().value()).value();
+  }
+  std::atomic<int> accepted = 0;
+  auto server = Spawn([&] {
+    const auto per_connection = [&, caller = std::this_thread::get_id()] {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      ++accepted;
+      return Echo;
+    };
+    return Serve(std::move(listener), per_connection,
+                 {.max_connections = kLimit});
+  });
+  for (int i = 0; i < kLimit; ++i) ASSERT_TRUE(Echoes(clients[i]));
+  EXPECT_EQ(accepted, kLimit);
+  clients.erase(clients.begin(), clients.begin() + kLimit);
+  for (Socket& client : clients) EXPECT_TRUE(Echoes(client));
 }
 
 ISOLATED_TEST(Serving, MaxConcurrencyQueuesTheRestInOrder) {
