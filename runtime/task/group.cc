@@ -215,6 +215,7 @@ Job* EndInGroup(Group* group, Task* task) {
   WakeList wake;
   Job* sibling = nullptr;
   group->lock.lock();
+  PrefetchBlock(group->held.front());
   auto* admitted = static_cast<Task*>(group->held.Pop());
   if (admitted != nullptr) {
     task->refs.fetch_add(1, std::memory_order_relaxed);
