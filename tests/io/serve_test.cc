@@ -6,6 +6,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "baton/cancel.h"
@@ -264,6 +265,30 @@ ISOLATED_TEST(Serving, MaxConnectionsLeavesTheRestInTheBacklog) {
   EXPECT_EQ(Receive(third, 1), "a");
 }
 
+ISOLATED_TEST(Serving, ABacklogIsAcceptedExactlyAndForOneThread) {
+  Start({.slots = 4});
+  constexpr int kLimit = 100;
+  Socket listener = ListenLocally();
+  std::vector<Socket> clients(kLimit + 20);
+  for (Socket& client : clients) {
+    client = Socket::Connect(listener.LocalAddress().value()).value();
+  }
+  std::atomic<int> accepted = 0;
+  auto server = Spawn([&] {
+    const auto per_connection = [&, caller = std::this_thread::get_id()] {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      ++accepted;
+      return Echo;
+    };
+    return Serve(std::move(listener), per_connection,
+                 {.max_connections = kLimit});
+  });
+  for (int i = 0; i < kLimit; ++i) ASSERT_TRUE(Echoes(clients[i]));
+  EXPECT_EQ(accepted, kLimit);
+  clients.erase(clients.begin(), clients.begin() + kLimit);
+  for (Socket& client : clients) EXPECT_TRUE(Echoes(client));
+}
+
 ISOLATED_TEST(Serving, MaxConcurrencyQueuesTheRestInOrder) {
   Channel<std::string> started(0);
   std::atomic<int> running = 0;
@@ -285,6 +310,38 @@ ISOLATED_TEST(Serving, MaxConcurrencyQueuesTheRestInOrder) {
   for (int i = 0; i < 10; ++i) {
     EXPECT_EQ(started.Receive().value(), std::to_string(i));
   }
+}
+
+ISOLATED_TEST(Serving, MaxConcurrencyIsExactAcrossSlots) {
+  Start({.slots = 4});
+  constexpr int kLimit = 32;
+  std::atomic<int> held = 0;
+  Notification release;
+  TestServer server(
+      [&](Socket& socket) {
+        const std::string request = Receive(socket, 1);
+        if (request == "!") {
+          ++held;
+          release.Wait().IgnoreError();
+        }
+        return !request.empty() && socket.Write(request).ok();
+      },
+      {.max_concurrency = kLimit});
+  std::vector<Socket> sockets(kLimit + 8);
+  Scope clients;
+  for (Socket& socket : sockets) {
+    socket = server.Connect();
+    clients.Spawn([&] {
+      for (int i = 0; i < 20; ++i) ASSERT_TRUE(Echoes(socket));
+    });
+  }
+  EXPECT_TRUE(clients.Join().ok());
+  for (Socket& socket : sockets) Send(socket, "!");
+  Await([&] { return held >= kLimit; });
+  baton::SleepFor(absl::Milliseconds(5));
+  EXPECT_EQ(held, kLimit);
+  release.Notify();
+  for (Socket& socket : sockets) EXPECT_EQ(Receive(socket, 1), "!");
 }
 
 ISOLATED_TEST(Serving, IdleTimeoutSparesARunningHandler) {
