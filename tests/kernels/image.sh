@@ -2,17 +2,21 @@
 # Lays out a guest's root directory, $image, with programs and libraries from
 # $sysroot, which is empty for this machine's own.
 
-# Copies the shared libraries that FILE needs, and those that they need.
-add_libraries() {
-  local name found
-  for name in $(readelf --dynamic "$1" 2>/dev/null | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'); do
-    [[ ! -e $image/lib/$name ]] || continue
-    for found in "$sysroot"{/usr,}/lib/"$triplet/$name"; do
-      [[ -e $found ]] || continue
+# Copies a shared library, if the system has it, and those that it needs.
+add_library() {
+  local found
+  for found in "$sysroot"{/usr,}/lib/"$triplet/$1"; do
+    if [[ -e $found && ! -e $image/lib/$1 ]]; then
       cp --dereference "$found" "$image/lib"
-      add_libraries "$found"
-      break
-    done
+      add_libraries_of "$found"
+    fi
+  done
+}
+
+add_libraries_of() {
+  local name
+  for name in $(readelf --dynamic "$1" 2>/dev/null | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'); do
+    add_library "$name"
   done
 }
 
@@ -22,7 +26,7 @@ add_programs() {
     for found in "$sysroot"{/usr,}/{bin,sbin}/"$name"; do
       [[ -x $found ]] || continue
       cp --dereference "$found" "$image/bin"
-      add_libraries "$found"
+      add_libraries_of "$found"
       continue 2
     done
     die "the guest needs $name, which is not in ${sysroot:-/}"
@@ -35,7 +39,7 @@ add_job() {
   local path=${1#//} file
   local runfiles=$bazel_bin/${path/://}.runfiles/baton
   cp --recursive --dereference --no-clobber --no-preserve=mode "$runfiles" "$image"
-  while read -r file; do add_libraries "$file"; done < <(find -L "$runfiles" -type f)
+  while read -r file; do add_libraries_of "$file"; done < <(find -L "$runfiles" -type f)
   echo "$1 $2" >>"$image/jobs"
 }
 
@@ -48,6 +52,7 @@ new_image() {
   echo "127.0.0.1 localhost" >"$image/etc/hosts"
   cp tests/kernels/init.sh "$image/init"
   add_programs bash busybox
+  add_library libBrokenLocale.so.1 # A test loads it with dlopen.
 }
 
 # Prints the image as an initramfs.

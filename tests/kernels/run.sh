@@ -10,13 +10,13 @@ source tools/scripts/packages.sh
 source tools/scripts/results.sh
 source tests/kernels/guest.sh
 source tests/kernels/image.sh
-source tests/kernels/loads.sh
 
 readonly image=$scratch/image
 readonly library_tests='tests(//tests/kernel_shim/... + //tests/sched/... + //tests/io/...
   + //tests/observe/... + //tests/sync/... + //tests/task/...)'
 readonly quick_tests='attr(size, small, kind(cc_test, //tests/kernel_shim/... + //tests/sched/...))'
 readonly stress=//tests/stress:stress
+readonly loads=//tests/kernels:loads
 readonly tracer=//tests/trace:trace_test
 
 # Sets what depends on the architecture: `sysroot`, `triplet` and `bazel_flags`.
@@ -82,6 +82,14 @@ run_jobs() {
   results_from_guest "$guest" "$scratch/console" >>"$scratch/results"
 }
 
+# The guest's clock advances a nanosecond for each instruction. So the host's
+# speed and load do not matter, but neither do caches: trust the ratios only.
+compare_loads() {
+  echo "$loads tests/kernels/loads" >"$scratch/jobs"
+  run_jobs "$scratch/jobs" -accel tcg -icount shift=0,sleep=off -smp 1
+  job_output "$scratch/console" "$loads"
+}
+
 test_guest() {
   local arch=amd64 series=$guest cpus=8 kernel
   [[ $guest != arm64 ]] || arch=arm64 series=6.1 cpus=4
@@ -101,7 +109,7 @@ test_guest() {
     if $instruction_clock || [[ $arch == arm64 ]]; then
       # In real time, an Arm guest stops all of its CPUs at every TLB flush, and
       # on a busy host its tests then time out.
-      run_jobs "$scratch/jobs" -accel tcg -icount shift=3,sleep=off -smp "$cpus"
+      run_jobs "$scratch/jobs" -accel tcg -icount shift=1,sleep=off -smp "$cpus"
     else
       run_jobs "$scratch/jobs" -accel tcg,thread=multi -smp "$cpus"
     fi
