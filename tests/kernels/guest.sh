@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154  # common.sh sets scratch.
 # Boots a guest under QEMU's software emulation, with no network, and reads what
 # init.sh prints there.
 

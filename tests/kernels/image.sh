@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154  # run.sh sets image, sysroot, triplet and bazel_bin.
 # Lays out a guest's root directory, $image, with programs and libraries from
 # $sysroot, which is empty for this machine's own.
 

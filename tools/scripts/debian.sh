@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154  # common.sh sets scratch.
 # Unpacks Debian packages of any architecture into a cache, for emulated guests.
 # It uses the machine's apt sources with lists of its own, so it needs no root
 # and installs nothing. Delete the cache to get newer packages.

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2154  # common.sh sets scratch.
 # Runs commands, whether or not earlier ones failed, and totals their results.
 # Needs common.sh and results.sh.
 
