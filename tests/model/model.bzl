@@ -60,3 +60,14 @@ def mutant(name, src, edit, fails, used_by = None, deps = []):
             ":main",
         ],
     )
+
+def spin_mutant(name):
+    """A test that Spin finds a fault once scheduler.pml has NAME defined."""
+    native.sh_test(
+        name = "spin_{}_test".format(name),
+        size = "medium",
+        srcs = ["spin_test.sh"],
+        args = ["$(location scheduler.pml)", name.upper()],
+        data = ["scheduler.pml"],
+        tags = ["manual", "slow"],  # Run by `tools/dev test-slow`.
+    )

@@ -1,24 +1,31 @@
-/* The slot and fiber state machines of runtime/sched, for Spin: two slots, each
- * with a watchdog, three fibers and a sentinel. Macros and labels have the
- * names of the functions that they restate. A d_step or atomic block is one
- * atomic operation there, with the private steps around it.
+/* The slot and fiber state machines of runtime/core and runtime/sched, for Spin.
+ * Macros and labels have the names of the functions that they restate. A d_step
+ * or atomic block is one atomic operation there, with the private steps around it.
+ *
+ * Each slot has a watchdog and one idle worker, and each fiber has a thread.
+ * Main chooses between one slot with a socket, calm or wary, and two slots.
  *
  * Checked in every interleaving:
- *   - a slot has one holder, and only that thread runs a fiber in it;
- *   - a wait has one wake-up, and a fiber is in one queue at most;
- *   - the count of spinners is exact;
- *   - nothing is left runnable while every slot sleeps: all fibers finish.
+ *   - a slot has one Hold or one run, and only its holder ends that run;
+ *   - a fiber is in one queue or loose set at most, and is resumed once;
+ *   - all fibers finish, though one hogs its slot and another's thread does not
+ *     wake until the rest are done;
+ *   - then the slots are idle, no watchdog ticks, and the socket is polled.
  *
- * Left out: time, polling, the watchdog's own sleep, and fibers that have no
- * thread yet. So a woken slot always goes to its watchdog, as it does when no
- * thread is spare. Memory is sequentially consistent; idle_model.cc checks the
- * fences. */
+ * A watchdog looks only while it ticks, and starts only work that it has polled
+ * for itself. The real one does more, which would hide a lost wake-up here.
+ *
+ * Left out: time, admission, spinning, and jobs that wait for a thread. Memory
+ * is sequentially consistent, and Cover is one step; wake_model.cc has the steps
+ * and their fences. */
 
 #define SLOTS 2
 #define FIBERS 3
-#define THREADS 5
-#define NONE 7
-#define WATCHDOG(s) (FIBERS + (s))
+#define THREADS 7
+#define NONE 9
+#define IS_FIBER (me < FIBERS)
+#define IS_WATCHDOG (me >= FIBERS && me < FIBERS + SLOTS)
+#define POST ((me - FIBERS) % SLOTS) /* The slot of a watchdog or idle worker. */
 
 /* SlotState. */
 #define IDLE 0
@@ -30,348 +37,427 @@
 #define PARKED 1
 #define UNPARKED 2
 
-/* Where a fiber is queued. All but the private run-next can be stolen. */
+/* Where a fiber is listed. Only READY can be stolen. */
 #define NOWHERE 0
 #define NEXT(s) (1 + (s))
-#define GLOBAL 3
-#define RING(s) (4 + (s))
-#define PREEMPTED(s) (6 + (s))
-#define ANY_IN(q) (queue[0] == (q) || queue[1] == (q) || queue[2] == (q))
-#define FIRST_IN(q) (queue[0] == (q) -> 0 : (queue[1] == (q) -> 1 : 2))
-#define STEALABLE(fiber) (queue[fiber] >= GLOBAL)
-#define ANY_STEALABLE (STEALABLE(0) || STEALABLE(1) || STEALABLE(2))
-#define NEW_WORK_WAITS(s) (ANY_IN(NEXT(s)) || ANY_IN(RING(s)) || ANY_IN(GLOBAL))
+#define READY(s) (3 + (s))
+#define LOOSE(s) (5 + (s))
+#define ANY_IN(q) (list[0] == (q) || list[1] == (q) || list[2] == (q))
+#define NEW_WORK_WAITS(s) (ANY_IN(NEXT(s)) || ANY_IN(READY(s)))
+#define HAS_VICTIM(s) ANY_IN(READY(1 - (s)))
+#define UNPOLLED(s) (has_socket && !follower && !watchdog_polls)
+
+/* Chosen by Main. */
+byte slots;
+bool has_socket;
+bool wary;
 
 byte state[SLOTS];
-byte holder[SLOTS] = NONE;
-bool spinning[SLOTS];
-byte spinners;
-byte grant[THREADS] = NONE;
-byte queue[FIBERS];
+byte holder[SLOTS] = NONE; /* The thread with its Hold or its run. */
+bool ticking[SLOTS];
+bool summoned[SLOTS];
+bool cached[SLOTS] = true; /* Its idle worker is in its cache. */
+bool follower;
+bool watchdog_polls;
+
+byte list[FIBERS];
+byte home[FIBERS]; /* Worker::slot. */
+bool permit[FIBERS];
+byte park; /* Of WAITER. */
 
 /* A copy of a slot's word is only ever compared with that word. So in place of
  * epochs, which would make no two states alike, each copy is the number of its
- * slot until the epoch changes, and NONE from then on. */
-byte copy[THREADS + 2] = NONE;
-#define SUSPECT THREADS
-#define PREEMPT_EPOCH (THREADS + 1)
-#define MATCHES(c, s) (copy[c] == (s) && state[s] == RUNNING)
+ * slot until the next Begin there, and NONE from then on. */
+byte copy[THREADS] = NONE;
+#define MATCHES(s) (copy[me] == (s) && state[s] == RUNNING)
 
-/* The program. Fiber 0 waits for either of the others. Fiber 1 blocks in the
- * kernel until fiber 2 has started. Fiber 2 computes until fiber 0 is awake. */
+/* The program. WAITER parks. HOG wakes it, through the socket if there is one,
+ * and then blocks or computes until it has ended; it may be stopped once. LATE's
+ * thread ignores its permit until both have ended. */
+#define WAITER 0
+#define HOG 1
+#define LATE 2
 #define START 0
-#define WAITING 1
-#define BLOCKED 2
-#define WAKING 3
-#define COMPUTING 4
-#define RESUMING 5
-#define ENDING 6
-#define DONE 7
-#define AFTER_WAKING (me == 2 -> COMPUTING : ENDING)
+#define WOKEN 1 /* For HOG: it has woken WAITER. */
+#define STOPPED 2
+#define DONE 3
 byte step[FIBERS];
-byte park;      /* Of fiber 0. */
-bool decided;   /* Its Waiter has been won. */
-bool attention; /* Of fiber 2. */
-
-/* For the checks alone. */
-byte owner[SLOTS] = NONE;
-byte announced; /* Spinners that IdleSet::Wake has counted, with no slot yet. */
+bool readable;
+bool stray_event; /* One that readies nobody. */
 
 hidden byte i;
 
-#define IS_IDLE(s) (state[s] == IDLE)
-#define ANY_IDLE (IS_IDLE(0) || IS_IDLE(1))
+#define Add(fiber, where) assert(list[fiber] == NOWHERE); list[fiber] = where
+#define Take(fiber) next = fiber; list[next] = NOWHERE
 
-inline NewEpoch(s) {
-#ifndef WITHOUT_EPOCH
-  for (i : 0 .. THREADS + 1) { copy[i] = (copy[i] == s -> NONE : copy[i]) }
-#endif
-  skip
-}
-
-#define Enqueue(fiber, where) \
-  assert(queue[fiber] == NOWHERE); queue[fiber] = where
-
-#define Take(fiber) next = fiber; queue[next] = NOWHERE
-
-#define Grant(s, thread) \
-  assert(grant[thread] == NONE); owner[s] = thread; grant[thread] = s
-
-#define ClaimIdle(s) \
-  s = (IS_IDLE(0) -> 0 : 1); assert(owner[s] == NONE); state[s] = SCHEDULING
-
-inline WakeSlot() {
-  do
-  :: d_step { ANY_IDLE && spinners == 0 -> spinners++; announced++ }
-    if
-    :: d_step {
-        ANY_IDLE ->
-        announced--;
-        ClaimIdle(i);
-        spinning[i] = true;
-        Grant(i, WATCHDOG(i))
-      }
-      break
-    :: d_step { !ANY_IDLE -> announced--; spinners-- }
-    fi
-  :: !ANY_IDLE || spinners != 0 -> break
-  od;
-  skip
-}
-
-inline StopSpinning() {
-  assert(spinners == spinning[0] + spinning[1] + announced);
-  spinners = spinners - spinning[slot];
-  spinning[slot] = false
-}
-
-inline TryEnter() {
+inline Claim(s) {
   if
-  :: slot != NONE && MATCHES(me, slot) ->
-    assert(owner[slot] == me);
-    state[slot] = SCHEDULING
-  :: else -> slot = NONE; copy[me] = NONE
-  fi
-}
-
-inline FindNearby() {
-  assert(owner[slot] == me);
-  copy[me] = NONE;
-  holder[slot] = NONE;
-  if
-  :: ANY_IN(NEXT(slot)) -> Take(FIRST_IN(NEXT(slot)))
-  :: !ANY_IN(NEXT(slot)) && ANY_IN(RING(slot)) -> Take(FIRST_IN(RING(slot)))
-  :: !ANY_IN(NEXT(slot)) && !ANY_IN(RING(slot)) && ANY_IN(GLOBAL) ->
-    Take(FIRST_IN(GLOBAL))
-  :: !NEW_WORK_WAITS(slot) && ANY_IN(PREEMPTED(slot)) ->
-    Take(FIRST_IN(PREEMPTED(slot)))
+  :: state[s] == IDLE ->
+    assert(holder[s] == NONE);
+    state[s] = SCHEDULING;
+    holder[s] = me;
+    hold = s
   :: else
   fi
 }
 
-/* The first FIBERS threads carry a fiber each, and the rest are watchdogs. */
-active [THREADS] proctype Thread() {
-  byte me = _pid, slot = NONE, next = NONE;
-
-Sleeping:
+inline EndRun() {
   if
-  :: me >= FIBERS -> goto end_Look
-  :: me < FIBERS && step[me] == DONE -> goto Exit
-  :: else
+  :: MATCHES(home[me]) -> /* Enter. */
+    assert(holder[home[me]] == me);
+    state[home[me]] = SCHEDULING;
+    hold = home[me]
+  :: else -> /* LeaveLooseSet. */
+    assert(list[me] == LOOSE(home[me]));
+    list[me] = NOWHERE;
+    Claim(home[me])
   fi;
+  copy[me] = NONE
+}
 
-  /* AwaitSlot. */
-  atomic { grant[me] != NONE -> slot = grant[me]; grant[me] = NONE }
-BeginRun:
-  atomic {
-    assert(owner[slot] == me && state[slot] == SCHEDULING);
-    NewEpoch(slot);
-    state[slot] = RUNNING;
-    holder[slot] = me;
-    copy[me] = slot;
-    next = NONE;
-    attention = attention && me != 2;
+inline Retake() {
+  d_step {
     if
-    :: step[me] == START -> step[me] = me + 1
-    :: step[me] == RESUMING -> assert(decided); step[me] = ENDING
+    :: MATCHES(POST) ->
+      hold = POST;
+      state[hold] = SCHEDULING;
+      next = holder[hold];
+      holder[hold] = me
+    :: else
+    fi;
+    copy[me] = NONE;
+#ifdef WITHOUT_LOOSE_LOCK
+  }
+  d_step {
+#endif
+    if
+    :: next != NONE -> Add(next, LOOSE(hold)); next = NONE
     :: else
     fi
   }
+}
 
-FiberCode:
+/* Afterwards `summoned` says whether it succeeded. */
+inline Summon(s) {
   if
-  :: d_step { step[me] == WAITING -> TryEnter() }
-    goto Park
-  :: d_step { step[me] == BLOCKED && step[2] != START -> step[me] = WAKING }
-    goto FiberCode
-  :: d_step { step[me] == WAKING && decided -> step[me] = AFTER_WAKING }
-    goto FiberCode
+  :: cached[s] && !summoned[s] -> cached[s] = false; summoned[s] = true
+  :: else
+  fi
+}
+
+inline Offer(s) {
+  if
+  :: slots == 2 && state[1 - s] == IDLE -> Summon(1 - s)
+  :: else
+  fi
+}
+
+inline Cover(s) {
+  if
+  :: ANY_IN(READY(s)) -> Offer(s)
+  :: else
+  fi;
+  if
+  :: wary && (ANY_IN(READY(s)) || UNPOLLED(s)) -> Summon(s)
+  :: else
+  fi;
+#ifdef WITHOUT_SOCKET_COVER
+  ticking[s] = ticking[s] || NEW_WORK_WAITS(s)
+#else
+  ticking[s] = ticking[s] || NEW_WORK_WAITS(s) || UNPOLLED(s)
+#endif
+}
+
+/* With Unpark under a Collector, which tells nobody. */
+inline Poll() {
+  if
+  :: readable && park == PARKED -> Add(WAITER, READY(0))
+  :: else
+  fi;
+  park = (readable -> UNPARKED : park);
+  readable = false;
+  stray_event = false
+}
+
+active [THREADS] proctype Thread() {
+  byte me = _pid;
+  byte hold = NONE; /* The slot whose Hold it has. */
+  byte slot = NONE; /* The slot that it is to announce or cover. */
+  byte next = NONE;
+  bool suspended = IS_FIBER;
+  bool may_follow;
+
+  /* Each thread comes back here from the scheduler's code, at the end. */
+end_Resume:
+  if
+  /* A fiber. */
   :: d_step {
-      step[me] == WAKING && !decided ->
-      decided = true;
-      step[me] = AFTER_WAKING;
-      TryEnter()
+      IS_FIBER && suspended && permit[me % FIBERS] &&
+      (me != LATE || (step[WAITER] == DONE && step[HOG] == DONE)) ->
+      permit[me] = false;
+      suspended = false;
+#ifdef WITHOUT_BEGIN_BY_GRANTER
+      state[home[me]] = RUNNING
+#endif
+    }
+    goto end_Resume
+  :: d_step { me == WAITER && !suspended && step[WAITER] == START -> EndRun() }
+    goto Park
+  :: d_step {
+      me == HOG && !suspended && step[HOG] == START && has_socket ->
+      step[HOG] = WOKEN;
+      readable = true
+    }
+    goto end_Resume
+  :: d_step {
+      me == HOG && !suspended && step[HOG] == START && !has_socket ->
+      step[HOG] = WOKEN;
+      next = (park == PARKED -> WAITER : NONE);
+      park = UNPARKED
     }
     goto Unpark
   :: d_step {
-      step[me] == COMPUTING && attention ->
-      attention = false;
-      TryEnter()
+      me == HOG && !suspended && step[HOG] == WOKEN &&
+      NEW_WORK_WAITS(home[HOG]) && ticking[home[HOG]] && !has_socket ->
+      step[HOG] = STOPPED;
+      EndRun()
     }
-    goto Answer
+    goto GiveWay
   :: d_step {
-      step[me] == ENDING || (step[me] == COMPUTING && step[0] >= ENDING) ->
+      !suspended &&
+      ((me == WAITER && step[WAITER] == WOKEN) ||
+       (me == HOG && step[HOG] % DONE != START && step[WAITER] == DONE) ||
+       (me == LATE && step[LATE] == START)) ->
       step[me] = DONE;
-      TryEnter()
+      EndRun();
+      home[me] = 0 /* Fewer states. */
     }
-    if
-    :: slot != NONE -> goto PassOn
-    :: else -> goto Exit
-    fi
+    goto Dispatch
+
+  /* A watchdog. It looks, or else rests. */
+  :: d_step {
+      IS_WATCHDOG && ticking[POST] && state[POST] == RUNNING &&
+      NEW_WORK_WAITS(POST) ->
+      copy[me] = POST
+    }
+    Retake();
+    goto Dispatch
+  :: d_step {
+      IS_WATCHDOG && POST == 0 && readable &&
+      (watchdog_polls || (ticking[0] && UNPOLLED(0))) ->
+      Poll();
+      watchdog_polls = false;
+      ticking[0] = true;
+      slot = 0
+    }
+    goto Announce
+  :: d_step {
+      IS_WATCHDOG && ticking[POST] && !NEW_WORK_WAITS(POST) &&
+      (state[POST] == IDLE || !UNPOLLED(POST)) ->
+      ticking[POST] = false;
+      if /* SleepInPoller. */
+      :: UNPOLLED(POST) ->
+        Summon(POST);
+#ifndef WITHOUT_WATCHDOG_IN_POLLER
+        watchdog_polls = !summoned[POST]
+#endif
+      :: else
+      fi
+    }
+    goto end_Resume
+
+  /* An idle worker. */
+  :: d_step {
+      !IS_FIBER && !IS_WATCHDOG && summoned[POST] && !may_follow ->
+      may_follow = true;
+      Claim(POST)
+    }
+    goto Contend
+  :: d_step {
+      !IS_FIBER && !IS_WATCHDOG && may_follow && UNPOLLED(POST) ->
+      may_follow = false;
+      follower = true
+    }
+    goto end_Follow
+  :: d_step {
+      !IS_FIBER && !IS_WATCHDOG && !cached[POST] && !summoned[POST] &&
+      !(may_follow && UNPOLLED(POST)) ->
+      may_follow = false;
+      cached[POST] = true; /* ThreadPool::Put. */
+      slot = (UNPOLLED(POST) -> POST : NONE)
+    }
+    goto Announce
   fi;
 
 Park:
-  if
-  :: slot == NONE -> goto Rejoin
-  :: d_step {
-      slot != NONE ->
-      step[me] = RESUMING;
-      if
-      :: park == UNPARKED -> Enqueue(me, NEXT(slot))
-      :: else
-      fi;
-      park = PARKED
-    }
-    goto PassOn
-  fi;
+  atomic {
+    step[me] = WOKEN;
+    suspended = true;
+    if
+    :: park == UNPARKED && hold != NONE -> Add(me, NEXT(hold))
+    :: park == UNPARKED && hold == NONE ->
+      Add(me, READY(home[me]));
+#ifndef WITHOUT_LOOSE_ANNOUNCE
+      slot = home[me]
+#endif
+    :: else -> park = PARKED
+    fi
+  }
+  goto Announce;
 
 Unpark:
   if
-  :: d_step { park == AWAKE -> park = UNPARKED }
-  :: d_step { park == PARKED && slot != NONE -> Enqueue(0, NEXT(slot)) }
-  :: d_step {
-      park == PARKED ->
-      Enqueue(0, (slot != NONE -> RING(slot) : GLOBAL))
-    }
-    WakeSlot()
-  fi;
-Leave:
-  atomic {
-    if
-    :: slot != NONE -> state[slot] = RUNNING
-    :: else
-    fi
-  }
-  goto FiberCode;
-
-Answer:
-  if
-  :: slot == NONE -> goto Rejoin
-  :: slot != NONE && copy[PREEMPT_EPOCH] != slot -> goto Leave
-  :: else
-  fi;
-  /* GiveWay. */
-  atomic { FindNearby() }
-  if
-  :: next == NONE -> goto BeginRun
-  :: d_step { next != NONE -> Enqueue(me, PREEMPTED(slot)) }
-    goto LookAgain
-  fi;
-
-Rejoin:
-  if
-  :: d_step { ANY_IDLE -> ClaimIdle(slot); owner[slot] = me }
-    goto BeginRun
-  :: !ANY_IDLE
-  fi;
-  atomic { Enqueue(me, GLOBAL) }
-  WakeSlot();
-  goto Sleeping;
-
-PassOn:
-  atomic {
-    FindNearby();
-    if
-    :: next == NONE && !spinning[slot] -> spinning[slot] = true; spinners++
-    :: else
-    fi
-  }
-  if
-  :: next != NONE && !spinning[slot] -> goto HandOff
-  :: next != NONE && spinning[slot]
-  /* Spin. A fiber's thread may give up however much there is to steal. */
-  :: d_step { next == NONE && STEALABLE(0) -> Take(0) }
-  :: d_step { next == NONE && STEALABLE(1) -> Take(1) }
-  :: d_step { next == NONE && STEALABLE(2) -> Take(2) }
-  :: next == NONE && (!ANY_STEALABLE || me < FIBERS)
-  fi;
-  atomic { StopSpinning() }
-  if
-  :: next != NONE
-  :: d_step { /* Sleep. */
-      next == NONE ->
-      assert(!ANY_IN(NEXT(slot)));
-      state[slot] = IDLE;
-      owner[slot] = NONE;
-      slot = NONE
-    }
-#ifdef WITHOUT_SECOND_LOOK
-    goto Sleeping
-#endif
-  fi;
-LookAgain:
-  if
-  :: ANY_STEALABLE -> WakeSlot()
-  :: else
-  fi;
-HandOff:
-  if
-  :: next == me -> goto BeginRun
   :: next == NONE
-  :: d_step {
-      next != me && next != NONE ->
-      Grant(slot, next);
-      slot = NONE;
-      next = NONE
+  :: d_step { /* EnqueueAsHolder, which may have lost the slot by now. */
+      next != NONE -> slot = home[me]; Add(next, NEXT(slot)); next = NONE
+    }
+  :: d_step { /* SendHome. */
+      next != NONE -> slot = home[next]; Add(next, READY(slot)); next = NONE
     }
   fi;
-  goto Sleeping;
+  goto Announce;
 
-#define WATCHED (me - FIBERS)
-#define RUNS(fiber, at) \
-  (state[WATCHED] == RUNNING && holder[WATCHED] == (fiber) && \
-   step[fiber] == (at))
-end_Look:
+GiveWay:
+  atomic {
+    if
+    :: hold != NONE && NEW_WORK_WAITS(hold) ->
+      Take((list[WAITER] == NEXT(hold) || list[WAITER] == READY(hold) ->
+            WAITER : LATE))
+    :: else
+    fi;
+    suspended = true
+  }
+  d_step {
+    Add(me, READY(home[me]));
+    slot = (hold == NONE -> home[me] : NONE)
+  }
   if
-  :: d_step { grant[me] != NONE -> slot = grant[me]; grant[me] = NONE }
-    goto PassOn
-  :: d_step {
-      RUNS(2, COMPUTING) && NEW_WORK_WAITS(WATCHED) && !attention ->
-      copy[PREEMPT_EPOCH] = WATCHED
-    }
-    attention = true;
-    goto end_Look
-  :: d_step { RUNS(1, BLOCKED) -> copy[me] = WATCHED }
-  :: d_step {
-      MATCHES(SUSPECT, WATCHED) ->
-      copy[me] = WATCHED;
-      copy[SUSPECT] = NONE
-    }
-  fi;
-  /* Retake. */
-  if
-  :: d_step {
-      MATCHES(me, WATCHED) ->
-      slot = WATCHED;
-      NewEpoch(slot);
-      state[slot] = SCHEDULING;
-      owner[slot] = me;
-      attention = attention || holder[slot] == 2
-    }
-    goto PassOn
-  :: d_step { !MATCHES(me, WATCHED) -> copy[me] = NONE }
-    goto end_Look
+  :: next != NONE -> goto Begin
+  :: else -> goto Announce
   fi;
 
-Exit:
-  skip
+end_Follow:
+  atomic { readable || stray_event -> Poll(); follower = false }
+  d_step { Claim(0) }
+
+Contend:
+  if
+  :: d_step { /* Displace, rightly or not. */
+      hold == NONE && wary && state[POST] == RUNNING && NEW_WORK_WAITS(POST) ->
+      copy[me] = POST
+    }
+    Retake()
+  :: true
+  fi;
+  if
+  :: d_step { may_follow -> summoned[POST] = false } /* AnswerSummons. */
+    d_step { Claim(POST) }
+  :: d_step { /* Follow. */
+      !may_follow ->
+      may_follow = wary || hold != NONE;
+      slot = (hold == NONE -> POST : NONE)
+    }
+  fi;
+
+Announce:
+  if
+  :: slot == NONE -> goto Dispatch
+  :: else
+  fi;
+  if
+  :: d_step { state[slot] == IDLE -> Claim(slot); slot = NONE }
+    goto Dispatch
+  :: d_step { state[slot] != IDLE -> Cover(slot); slot = NONE }
+    goto end_Resume
+  fi;
+
+  /* And FindOrRelease. */
+#define FINDS(fiber) \
+  (list[fiber] == NEXT(hold) || list[fiber] == READY(hold) || \
+   (!NEW_WORK_WAITS(hold) && list[fiber] == READY(1 - hold)))
+Dispatch:
+  if
+  :: hold == NONE -> goto end_Resume
+  :: else
+  fi;
+  if
+  :: d_step { FINDS(WAITER) -> Take(WAITER) } goto Begin
+  :: d_step { FINDS(HOG) -> Take(HOG) } goto Begin
+  :: d_step { FINDS(LATE) -> Take(LATE) } goto Begin
+  :: !NEW_WORK_WAITS(hold) && !HAS_VICTIM(hold)
+  fi;
+
+  /* Release. */
+  d_step {
+    assert(holder[hold] == me && state[hold] == SCHEDULING);
+    state[hold] = IDLE;
+    holder[hold] = NONE;
+    slot = hold;
+    hold = NONE
+  }
+  d_step {
+#ifndef WITHOUT_SECOND_LOOK
+    if
+    :: NEW_WORK_WAITS(slot) || HAS_VICTIM(slot) -> Claim(slot)
+    :: else
+    fi;
+#endif
+    if /* CoverSockets. */
+    :: hold == NONE && UNPOLLED(slot) ->
+      Summon(slot);
+      ticking[slot] = ticking[slot] || !summoned[slot]
+    :: else
+    fi;
+    slot = NONE
+  }
+  goto Dispatch;
+
+  /* And the rest of HandOff. */
+Begin:
+  atomic {
+    assert(holder[hold] == me && state[hold] == SCHEDULING);
+#ifndef WITHOUT_EPOCH
+    for (i : 0 .. THREADS - 1) { copy[i] = (copy[i] == hold -> NONE : copy[i]) }
+#endif
+#ifndef WITHOUT_BEGIN_BY_GRANTER
+    state[hold] = RUNNING;
+#endif
+    holder[hold] = next;
+    home[next] = hold;
+    copy[next] = hold;
+    slot = hold;
+    hold = NONE
+  }
+  d_step {
+#ifndef WITHOUT_COVER
+    Cover(slot);
+#endif
+    assert(!permit[next]);
+    permit[next] = true;
+    slot = NONE;
+    next = NONE
+  }
+  goto end_Resume
 }
 
-/* It may accuse any one run, rightly or not. The watchdog stands in for the
- * standby worker, which calls the same Retake. */
-active proctype Sentinel() {
-end:
-  if
-  :: d_step { state[0] == RUNNING -> copy[SUSPECT] = 0 }
-  :: d_step { state[1] == RUNNING -> copy[SUSPECT] = 1 }
-  fi
-}
-
-/* A plain thread, which spawns the fibers. */
+/* A plain thread, which spawns the fibers. Slot 0's idle worker starts them. */
 active proctype Main() {
-  d_step { Enqueue(0, GLOBAL); Enqueue(1, GLOBAL); Enqueue(2, GLOBAL) }
-  WakeSlot();
+  atomic {
+    if
+    :: slots = 1; has_socket = true; stray_event = true
+    :: slots = 1; has_socket = true; wary = true
+    :: slots = 2
+    fi;
+    Add(WAITER, READY(0));
+    Add(HOG, READY(0));
+    if
+    :: slots == 1 -> Add(LATE, READY(0))
+    :: else -> step[LATE] = DONE /* Two slots have states enough without it. */
+    fi;
+    Summon(0)
+  }
   timeout -> /* Nothing can move any more. */
-  assert(step[0] == DONE && step[1] == DONE && step[2] == DONE);
-  assert(IS_IDLE(0) && IS_IDLE(1) && spinners == 0)
+  assert(step[WAITER] == DONE && step[HOG] == DONE && step[LATE] == DONE);
+  assert(state[0] == IDLE && state[1] == IDLE && !ticking[0] && !ticking[1]);
+  assert(!UNPOLLED(0))
 }

@@ -84,8 +84,7 @@ struct WaitModel {
 
   internal::Worker worker;
   internal::Node node;
-  std::atomic<int> heaps_with_timers;
-  internal::TimerHeap timers{&heaps_with_timers};
+  internal::TimerHeap timers;
   kernel::Permit timer_started;
   int parks = 0;
   int unparks = 0;
@@ -179,11 +178,9 @@ void Unpark(Worker& worker) {
 
 const ::std::atomic<bool> kNoAttention = false;
 BATON_THREAD_LOCAL PreemptionState preemption_state = {0, &kNoAttention};
-BATON_THREAD_LOCAL Worker* this_worker = nullptr;
 
 void Job::Unref() { MODEL_CHECK(refs.fetch_sub(1) > 1); }
-RuntimeUse::RuntimeUse() = default;
-RuntimeUse::~RuntimeUse() = default;
+void RuntimeUse::Begin() {}
 bool PollsForIo() { return false; }
 void SpinFor(const kernel::Permit&, int64_t) {}
 void CheckNotForked() {}
