@@ -1,9 +1,11 @@
-/* The slot and fiber state machines of runtime/core and runtime/sched, for Spin.
- * Macros and labels have the names of the functions that they restate. A d_step
- * or atomic block is one atomic operation there, with the private steps around it.
+/* The slot and fiber state machines of runtime/core and runtime/sched, for
+ * Spin. Macros and labels have the names of the functions that they restate. A
+ * d_step or atomic block is one atomic operation there, with the private steps
+ * around it.
  *
  * Each slot has a watchdog and one idle worker, and each fiber has a thread.
- * Main chooses between one slot with a socket, calm or wary, and two slots.
+ * Main chooses between two slots, and one with a socket, which is calm, wary or
+ * at the thread limit.
  *
  * Checked in every interleaving:
  *   - a slot has one Hold or one run, and only its holder ends that run;
@@ -16,8 +18,8 @@
  * for itself. The real one does more, which would hide a lost wake-up here.
  *
  * Left out: time, admission, spinning, and jobs that wait for a thread. Memory
- * is sequentially consistent, and Cover is one step; wake_model.cc has the steps
- * and their fences. */
+ * is sequentially consistent, and Cover is one step; wake_model.cc has the
+ * steps and their fences. */
 
 #define SLOTS 2
 #define FIBERS 3
@@ -25,7 +27,8 @@
 #define NONE 9
 #define IS_FIBER (me < FIBERS)
 #define IS_WATCHDOG (me >= FIBERS && me < FIBERS + SLOTS)
-#define POST ((me - FIBERS) % SLOTS) /* The slot of a watchdog or idle worker. */
+#define IS_IDLE_WORKER (me >= FIBERS + SLOTS)
+#define POST ((me - FIBERS) % SLOTS) /* The slot of either. */
 
 /* SlotState. */
 #define IDLE 0
@@ -51,6 +54,7 @@
 byte slots;
 bool has_socket;
 bool wary;
+bool at_limit; /* The idle worker does not come back from its first summons. */
 
 byte state[SLOTS];
 byte holder[SLOTS] = NONE; /* The thread with its Hold or its run. */
@@ -72,8 +76,8 @@ byte copy[THREADS] = NONE;
 #define MATCHES(s) (copy[me] == (s) && state[s] == RUNNING)
 
 /* The program. WAITER parks. HOG wakes it, through the socket if there is one,
- * and then blocks or computes until it has ended; it may be stopped once. LATE's
- * thread ignores its permit until both have ended. */
+ * and then blocks or computes until it has ended; on two slots it may be
+ * stopped once. LATE's thread ignores its permit until both have ended. */
 #define WAITER 0
 #define HOG 1
 #define LATE 2
@@ -88,6 +92,7 @@ bool stray_event; /* One that readies nobody. */
 hidden byte i;
 
 #define Add(fiber, where) assert(list[fiber] == NOWHERE); list[fiber] = where
+/* By `next`: Spin cannot undo a store whose index reads the same array. */
 #define Take(fiber) next = fiber; list[next] = NOWHERE
 
 inline Claim(s) {
@@ -185,7 +190,7 @@ active [THREADS] proctype Thread() {
   byte slot = NONE; /* The slot that it is to announce or cover. */
   byte next = NONE;
   bool suspended = IS_FIBER;
-  bool may_follow;
+  bool may_follow; /* Set by a summons, so Contend can tell that from a poll. */
 
   /* Each thread comes back here from the scheduler's code, at the end. */
 end_Resume:
@@ -268,19 +273,19 @@ end_Resume:
 
   /* An idle worker. */
   :: d_step {
-      !IS_FIBER && !IS_WATCHDOG && summoned[POST] && !may_follow ->
+      IS_IDLE_WORKER && summoned[POST] && !may_follow ->
       may_follow = true;
       Claim(POST)
     }
     goto Contend
   :: d_step {
-      !IS_FIBER && !IS_WATCHDOG && may_follow && UNPOLLED(POST) ->
+      IS_IDLE_WORKER && !at_limit && may_follow && UNPOLLED(POST) ->
       may_follow = false;
       follower = true
     }
     goto end_Follow
   :: d_step {
-      !IS_FIBER && !IS_WATCHDOG && !cached[POST] && !summoned[POST] &&
+      IS_IDLE_WORKER && !at_limit && !cached[POST] && !summoned[POST] &&
       !(may_follow && UNPOLLED(POST)) ->
       may_follow = false;
       cached[POST] = true; /* ThreadPool::Put. */
@@ -446,14 +451,12 @@ active proctype Main() {
     if
     :: slots = 1; has_socket = true; stray_event = true
     :: slots = 1; has_socket = true; wary = true
+    :: slots = 1; has_socket = true; at_limit = true
     :: slots = 2
     fi;
     Add(WAITER, READY(0));
     Add(HOG, READY(0));
-    if
-    :: slots == 1 -> Add(LATE, READY(0))
-    :: else -> step[LATE] = DONE /* Two slots have states enough without it. */
-    fi;
+    Add(LATE, READY(0));
     Summon(0)
   }
   timeout -> /* Nothing can move any more. */
