@@ -1,0 +1,193 @@
+#include "runtime/policy/admission.h"
+
+#include <cstdint>
+#include <deque>
+
+#include "gtest/gtest.h"
+#include "runtime/policy/params.h"
+
+namespace baton::internal {
+namespace {
+
+constexpr int64_t kSlice = kDefaultSlice;
+constexpr int64_t kNow = 1000 * kStall;
+constexpr int kNoLane = Admission::kNoLane;
+constexpr Kind kLong = 100;
+constexpr Kind kOther = 200;
+
+// Returns their lane.
+int Open(Admission& admission, int count, Kind kind = kLong) {
+  int lane = kNoLane;
+  while (count-- > 0) lane = admission.Opened(kind, kNow);
+  return lane;
+}
+
+// How long one more job would be withheld.
+int64_t Pause(Admission admission, int joins = 0) {
+  return admission.Withhold(kLong, joins, kNow) == kNoLane
+             ? 0
+             : admission.NextRelease(joins, kNow) - kNow;
+}
+
+int64_t PauseWithOpen(int count) {
+  Admission admission(kSlice);
+  Open(admission, count);
+  return Pause(admission);
+}
+
+// How many are open after a while, of endlessly many jobs that each need
+// `length` of one CPU, which they share.
+int OpenInTheLongRun(int64_t length) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, 1);
+  std::deque<int64_t> left = {length};
+  bool waits = false;
+  for (int64_t now = kNow; now < kNow + 100 * length; now += kSlice) {
+    waits = waits ? admission.Release(0, now) == kNoLane
+                  : admission.Withhold(kLong, 0, now) != kNoLane;
+    if (!waits) {
+      admission.Opened(kLong, now);
+      left.push_back(length);
+    }
+    if (left.front() > kSlice) {
+      left.push_back(left.front() - kSlice);
+    } else {
+      admission.Closed(lane, now);
+    }
+    left.pop_front();
+  }
+  return static_cast<int>(left.size());
+}
+
+TEST(Admission, AFewLongFibersOpenFreely) {
+  for (int open = 0; open <= kFreelyOpen; ++open) {
+    EXPECT_EQ(PauseWithOpen(open), 0);
+  }
+  EXPECT_GT(PauseWithOpen(kFreelyOpen + 1), 0);
+}
+
+TEST(Admission, ThePauseGrowsSteeply) {
+  EXPECT_GT(PauseWithOpen(kFreelyOpen + 2), 4 * PauseWithOpen(kFreelyOpen + 1));
+  EXPECT_GT(PauseWithOpen(kFreelyOpen + 4), 4 * PauseWithOpen(kFreelyOpen + 2));
+}
+
+TEST(Admission, TheNumberOpenSettlesLowWhateverTheirLength) {
+  for (const int slices : {5, 50, 500}) {
+    const int open = OpenInTheLongRun(slices * kSlice);
+    EXPECT_GE(open, kFreelyOpen) << slices;
+    EXPECT_LE(open, 10) << slices;
+  }
+}
+
+TEST(Admission, ItIsAPauseAndNotALimit) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, 100'000);
+  const int64_t while_none_ends = Pause(admission);
+  admission.Closed(lane, kNow);
+  EXPECT_LE(Pause(admission), kStall);
+  EXPECT_LT(while_none_ends, Pause(admission));
+}
+
+TEST(Admission, ReleasesWhenItSaidItWould) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, 5);
+  EXPECT_EQ(admission.NextRelease(0, kNow), INT64_MAX);
+  ASSERT_EQ(admission.Withhold(kLong, 0, kNow), lane);
+  const int64_t due = admission.NextRelease(0, kNow);
+  EXPECT_EQ(admission.Release(0, due - 1), kNoLane);
+  EXPECT_EQ(admission.Release(0, due), lane);
+  EXPECT_EQ(admission.Release(0, due), kNoLane);
+  EXPECT_EQ(admission.NextRelease(0, due), INT64_MAX);
+}
+
+TEST(Admission, AFiberThatEndsLetsAnotherStart) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, kFreelyOpen + 1);
+  ASSERT_EQ(admission.Withhold(kLong, 0, kNow), lane);
+  admission.Closed(lane, kNow);
+  EXPECT_EQ(admission.Release(0, kNow), lane);
+}
+
+TEST(Admission, OtherKindsPass) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, 10);
+  ASSERT_EQ(admission.Withhold(kLong, 0, kNow), lane);
+  EXPECT_FALSE(admission.Admits(kLong, 0, kNow));
+  EXPECT_TRUE(admission.Admits(kOther, 0, kNow));
+  EXPECT_EQ(admission.Withhold(kOther, 0, kNow), kNoLane);
+}
+
+TEST(Admission, ANewJobDoesNotPassThoseWithheld) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, 5);
+  ASSERT_EQ(admission.Withhold(kLong, 0, kNow), lane);
+  EXPECT_FALSE(admission.Admits(kLong, 0, kNow + kStall));
+  EXPECT_EQ(admission.Withhold(kLong, 0, kNow + kStall), lane);
+}
+
+TEST(Admission, ThePauseIsShortForAKindThatMostlyIs) {
+  Admission admission(kSlice);
+  for (int open = 0; open < 6; ++open) {
+    Open(admission, 1);
+    for (int i = 0; i < 100; ++i) admission.Withhold(kLong, 0, kNow + kStall);
+  }
+  EXPECT_LT(Pause(admission), kSlice);
+  EXPECT_GT(PauseWithOpen(6), 100 * kSlice);
+}
+
+TEST(Admission, LanesTakeTurns) {
+  Admission admission(kSlice);
+  for (const Kind kind : {kLong, kOther}) {
+    Open(admission, 5, kind);
+    for (int i = 0; i < 3; ++i) admission.Withhold(kind, 0, kNow);
+  }
+  for (int i = 0, last = kNoLane; i < 6; ++i) {
+    const int lane = admission.Release(0, kNow + kStall);
+    EXPECT_NE(lane, kNoLane);
+    EXPECT_NE(lane, last);
+    last = lane;
+  }
+}
+
+TEST(Admission, KindsBeyondTheLastLanePassUntilOneIsFree) {
+  Admission admission(kSlice);
+  int lane = kNoLane;
+  for (int i = 0; i < Admission::kLanes; ++i) {
+    lane = Open(admission, 1, kOther + i);
+  }
+  EXPECT_EQ(Open(admission, 10), kNoLane);
+  EXPECT_EQ(Pause(admission), 0);
+  admission.Closed(lane, kNow);
+  EXPECT_EQ(Open(admission, 10), lane);
+  EXPECT_GT(Pause(admission), 0);
+}
+
+TEST(Admission, IsUnusedOnceNothingIsOpenOrWithheld) {
+  Admission admission(kSlice);
+  EXPECT_TRUE(admission.Unused(0));
+  const int lane = Open(admission, 5);
+  EXPECT_FALSE(admission.Unused(0));
+  ASSERT_EQ(admission.Withhold(kLong, 0, kNow), lane);
+  for (int i = 0; i < 5; ++i) admission.Closed(lane, kNow);
+  EXPECT_FALSE(admission.Unused(0));
+  admission.Stolen(lane);
+  EXPECT_TRUE(admission.Unused(0));
+}
+
+TEST(Admission, AKindThatBranchesPausesOnlyWhileJoinsWait) {
+  Admission admission(kSlice);
+  admission.Branched(kLong, kNow);
+  EXPECT_EQ(Pause(admission, 0), 0);
+  EXPECT_TRUE(admission.Unused(0));
+  EXPECT_GT(Pause(admission, 2), 0);
+  EXPECT_FALSE(admission.Unused(2));
+  EXPECT_GT(Pause(admission, 8), 4 * Pause(admission, 2));
+  EXPECT_TRUE(admission.Admits(kOther, 8, kNow));
+}
+
+TEST(Admission, TheBranchPauseDoesNotOverflow) {
+  EXPECT_GT(kNow + BranchPause(1'000'000, 3600 * kStall), kNow);
+}
+
+}  // namespace
+}  // namespace baton::internal

@@ -1,0 +1,138 @@
+#include "runtime/policy/order.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "runtime/policy/params.h"
+
+namespace baton::internal {
+namespace {
+
+using enum Source;
+
+constexpr int64_t kSlice = kDefaultSlice;
+
+Choices Ready(std::initializer_list<Source> queues, int joins = 0,
+              bool preempted = false) {
+  Choices choices = {.joins = joins, .preempted = preempted};
+  for (const Source queue : queues) choices.Set(queue, true);
+  return choices;
+}
+
+class OrderTest : public testing::Test {
+ protected:
+  // It has been idle until now.
+  OrderTest() { order_.Next({}, now_); }
+
+  // Chooses among the same `count` times. Each fiber runs for `length`.
+  std::vector<Source> Choose(const Choices& choices, int count,
+                             int64_t length) {
+    std::vector<Source> chosen;
+    for (; count > 0; --count, now_ += length) {
+      chosen.push_back(order_.Next(choices, now_));
+    }
+    return chosen;
+  }
+
+  Order order_{kSlice};
+  int64_t now_ = 1000 * kStall;
+};
+
+TEST_F(OrderTest, AChainLastsOneSlice) {
+  order_.StartChain(now_);
+  EXPECT_TRUE(order_.ChainMayGoOn(now_ + kSlice - 1));
+  EXPECT_FALSE(order_.ChainMayGoOn(now_ + kSlice));
+}
+
+TEST_F(OrderTest, AFiberFromAQueueStartsAChain) {
+  now_ += 10 * kSlice;
+  ASSERT_EQ(order_.Next(Ready({kRing}), now_), kRing);
+  EXPECT_TRUE(order_.ChainMayGoOn(now_ + kSlice - 1));
+}
+
+TEST_F(OrderTest, ResumingAJoinDoesNotLengthenTheJoinsTurn) {
+  ASSERT_EQ(order_.Next(Ready({kRing}, 5), now_ + kSlice / 2), kNewestJoin);
+  EXPECT_FALSE(order_.ChainMayGoOn(now_ + kSlice));
+}
+
+TEST_F(OrderTest, QueuesTakeTurnsAFiberEach) {
+  const auto chosen =
+      Choose(Ready({kWoken, kRing, kWithheld, kDeferred}), 40, 1);
+  for (auto from = chosen.begin(); from + 4 <= chosen.end(); ++from) {
+    for (const Source queue : {kWoken, kRing, kWithheld, kDeferred}) {
+      EXPECT_EQ(std::count(from, from + 4, queue), 1);
+    }
+  }
+}
+
+TEST_F(OrderTest, EmptyQueuesArePassedOver) {
+  for (const Source queue : {kWoken, kRing, kWithheld, kDeferred}) {
+    EXPECT_EQ(Choose(Ready({queue}), 3, 1), std::vector(3, queue));
+  }
+  EXPECT_EQ(order_.Next({}, now_), kNone);
+}
+
+TEST_F(OrderTest, JoinsResumeDepthFirst) {
+  EXPECT_EQ(Choose(Ready({}, 8), 20, kSlice), std::vector(20, kNewestJoin));
+}
+
+TEST_F(OrderTest, TheOldestJoinIsNotStarvedButGoesSeldomerInADeepTree) {
+  const auto oldest = [&](int joins) {
+    return std::ranges::count(Choose(Ready({}, joins), 1000, kSlice),
+                              kOldestJoin);
+  };
+  const auto shallow = oldest(3);
+  const auto deep = oldest(20);
+  EXPECT_GT(deep, 0);
+  EXPECT_GT(shallow, 10 * deep);
+}
+
+TEST_F(OrderTest, JoinsAndQueuesTakeTurnsASliceEach) {
+  const auto chosen = Choose(Ready({kRing}, 30), 60, kSlice / 10);
+  for (int i = 0; i < 60; ++i) {
+    EXPECT_EQ(chosen[i], i / 10 % 2 == 0 ? kNewestJoin : kRing) << i;
+  }
+}
+
+TEST_F(OrderTest, OnlyAChoiceAheadOfJoinsIsOutOfTurn) {
+  order_.Next(Ready({kRing}), now_);
+  EXPECT_FALSE(order_.out_of_turn());
+  order_.Next(Ready({kRing}, 3), now_);
+  EXPECT_FALSE(order_.out_of_turn());
+  ASSERT_EQ(order_.Next(Ready({kRing}, 3), now_ + kSlice), kRing);
+  EXPECT_TRUE(order_.out_of_turn());
+}
+
+TEST_F(OrderTest, AJobThatOpensABranchEndsTheQueuesTurn) {
+  ASSERT_EQ(order_.Next(Ready({kRing}, 3), now_ + kSlice), kRing);
+  EXPECT_FALSE(order_.Deepened(3));
+  EXPECT_TRUE(order_.Deepened(4));
+  EXPECT_EQ(order_.Next(Ready({kRing}, 4), now_ + kSlice + 1), kNewestJoin);
+  EXPECT_FALSE(order_.Deepened(5));
+}
+
+TEST_F(OrderTest, PreemptedFibersGetAShareOfABusySlot) {
+  for (const int joins : {0, 30}) {
+    const auto share = std::ranges::count(
+        Choose(Ready({kRing}, joins, true), 100, kSlice), kPreempted);
+    EXPECT_GE(share, 100 / (kPreemptedShare + 1));
+    EXPECT_LE(share, 100 / kPreemptedShare);
+  }
+}
+
+TEST_F(OrderTest, TheirShareIsOfTimeAndNotOfChoices) {
+  EXPECT_EQ(Choose(Ready({kRing}, 0, true), 100, kSlice / 100),
+            std::vector(100, kRing));
+}
+
+TEST_F(OrderTest, SpareTimeCountsTowardsTheirShare) {
+  ASSERT_EQ(order_.Next(Ready({}, 0, true), now_), kNone);
+  order_.ResumedOnSpareTime();
+  EXPECT_EQ(order_.Next(Ready({kRing}, 0, true), now_ + 100 * kSlice), kRing);
+}
+
+}  // namespace
+}  // namespace baton::internal

@@ -1,0 +1,75 @@
+// How many threads there are, and how long an idle one spins.
+
+#include "runtime/policy/threads.h"
+
+#include <cstdint>
+
+#include "gtest/gtest.h"
+#include "runtime/policy/params.h"
+#include "runtime/policy/spin_budget.h"
+
+namespace baton::internal {
+namespace {
+
+TEST(Threads, EverySlotHasASpare) {
+  for (const int slots : {1, 16, 128}) EXPECT_GT(SparesWanted(slots), slots);
+}
+
+TEST(Threads, ALimitRisesByAUsefulButBoundedStep) {
+  EXPECT_GE(RaisedLimit(1), 16);
+  EXPECT_GE(RaisedLimit(100), 200);
+  EXPECT_GT(RaisedLimit(100'000), 100'000);
+  EXPECT_LE(RaisedLimit(100'000), 101'000);
+}
+
+TEST(StallTimer, FiresOnceForEachStall) {
+  StallTimer timer;
+  EXPECT_FALSE(timer.Stalled(0, 5 * kStall));
+  EXPECT_FALSE(timer.Stalled(0, 6 * kStall - 1));
+  EXPECT_TRUE(timer.Stalled(0, 6 * kStall));
+  EXPECT_FALSE(timer.Stalled(0, 7 * kStall - 1));
+  EXPECT_TRUE(timer.Stalled(0, 7 * kStall));
+}
+
+TEST(StallTimer, DoesNotFireWhileJobsStart) {
+  StallTimer timer;
+  for (int i = 0; i < 10; ++i) EXPECT_FALSE(timer.Stalled(i, i * kStall));
+}
+
+TEST(StallTimer, StartsAfreshAfterAStop) {
+  StallTimer timer;
+  timer.Stalled(0, kStall);
+  EXPECT_TRUE(timer.running());
+  timer.Stop();
+  EXPECT_FALSE(timer.running());
+  EXPECT_FALSE(timer.Stalled(0, 10 * kStall));
+}
+
+// How many of 1,000 chances are taken, if `succeeds(n)` tells of the nth spin.
+int Spins(SpinBudget& budget, bool (*succeeds)(int)) {
+  int spins = 0;
+  for (int i = 0; i < 1000; ++i) {
+    if (budget.ShouldSpin()) budget.Record(succeeds(spins++));
+  }
+  return spins;
+}
+
+TEST(SpinBudget, SpinsWhileThatMostlySucceeds) {
+  SpinBudget budget;
+  EXPECT_EQ(Spins(budget, [](int n) { return n % 3 != 0; }), 1000);
+}
+
+TEST(SpinBudget, BacksOffWhileItMostlyFails) {
+  SpinBudget budget;
+  EXPECT_LT(Spins(budget, [](int n) { return n % 4 == 0; }), 50);
+}
+
+TEST(SpinBudget, KeepsTryingAndRecovers) {
+  SpinBudget budget;
+  Spins(budget, [](int) { return false; });
+  EXPECT_GT(Spins(budget, [](int) { return false; }), 0);
+  EXPECT_GT(Spins(budget, [](int) { return true; }), 900);
+}
+
+}  // namespace
+}  // namespace baton::internal
