@@ -1,0 +1,265 @@
+// What a worker does, after runtime/sched/carrier.cc and dispatch.cc.
+
+#include <utility>
+
+#include "runtime/policy/params.h"
+#include "tests/sim/costs.h"
+#include "tests/sim/scheduler.h"
+
+namespace baton::sim {
+namespace {
+
+// All of a stream's descendants are of one further kind.
+constexpr internal::Kind kChild = 1 << 20;
+
+Fiber* ClaimChild(Fiber& parent) {
+  while (!parent.unclaimed.empty()) {
+    Fiber* child = parent.unclaimed.back();
+    parent.unclaimed.pop_back();
+    if (child->worker == nullptr) return child;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Kernel& kernel, const std::vector<Seat>& seats,
+                     bool has_sockets)
+    : kernel_(kernel), slots_(seats.size()) {
+  for (int i = 0; Slot & slot : slots_) {
+    slot.index = slot.watchdog.cpu = i;
+    slot.seat = seats[i++];
+    slot.has_sockets = has_sockets;
+    Alert(slot);
+  }
+}
+
+Fiber& Scheduler::Receive(int slot_index, const Work& work,
+                          internal::Kind kind) {
+  Slot& slot = slots_[slot_index];
+  Fiber& fiber = NewFiber(work, kind);
+  fiber.work.compute += kRequestCost;
+  slot.unread.push_back(&fiber);
+  if (!slot.in_poller.empty()) {
+    Worker& follower = *slot.in_poller.back();
+    slot.in_poller.pop_back();
+    kernel_.Run(follower, kernel_.Pin(follower, slot.index),
+                [this, &slot, &follower] { Follow(slot, follower); });
+  }
+  return fiber;
+}
+
+Fiber& Scheduler::Submit(const Work& work, internal::Kind kind) {
+  Fiber& job = NewFiber(work, kind);
+  Place(slots_[0], job);
+  return job;
+}
+
+Fiber& Scheduler::NewFiber(const Work& work, internal::Kind kind) {
+  Fiber& fiber = fibers_.emplace_back(Fiber{.work = work, .kind = kind});
+  Ready(fiber);
+  return fiber;
+}
+
+void Scheduler::Ready(Fiber& fiber) {
+  fiber.ready_at = now();
+  kernel_.At(now() + internal::kBriefRun, [this, &fiber, since = now()] {
+    if (fiber.ready_at != since) return;
+    fiber.waits = true;
+    ++waiting_;
+  });
+}
+
+void Scheduler::Step(Fiber& fiber) {
+  Work& work = fiber.work;
+  if (work.depth != 0) return SpawnAndJoin(fiber);
+  if (work.block != 0) {
+    return kernel_.At(now() + std::exchange(work.block, 0),
+                      [this, &fiber] { Step(fiber); });
+  }
+  kernel_.Run(*fiber.worker, work.compute, [this, &fiber] { End(fiber); });
+}
+
+void Scheduler::SpawnAndJoin(Fiber& fiber) {
+  Slot& slot = *fiber.slot;
+  if (fiber.unfinished == 0 &&
+      std::ssize(fiber.unclaimed) == fiber.work.width) {
+    fiber.work = {};  // They have all ended already.
+    return Step(fiber);
+  }
+  if (std::ssize(fiber.unclaimed) == fiber.work.width) {
+    fiber.work = {};
+    Fiber* child = ClaimChild(fiber);
+    if (EndRun(fiber)) return Shift(*fiber.slot, *fiber.worker, child);
+    return;
+  }
+  Fiber& child = NewFiber(fiber.work, fiber.kind | kChild);
+  --child.work.depth;
+  child.parent = &fiber;
+  fiber.unclaimed.push_back(&child);
+  ++fiber.unfinished;
+  if (slot.run == &fiber) {
+    slot.ring.push_back(&child);
+    Cover(slot);
+  } else {
+    Place(slot, child);
+  }
+  kernel_.Run(*fiber.worker, kSpawnCost, [this, &fiber] { Step(fiber); });
+}
+
+void Scheduler::End(Fiber& fiber) {
+  Slot& slot = *fiber.slot;
+  Worker& self = *fiber.worker;
+  const bool held = slot.run == &fiber;
+  const bool holds = EndRun(fiber);
+  fiber.ended_at = now();
+  self.fiber = nullptr;
+  self.from_poller = false;
+
+  Fiber* chain = nullptr;
+  Fiber* parent = fiber.parent;
+  if (parent != nullptr) --parent->unfinished;
+  if (parent != nullptr && parent->work.depth == 0) {  // It is joining.
+    if (parent->unfinished == 0) {
+      Ready(*parent);
+      chain = parent;
+    } else if (held && !fiber.out_of_turn) {
+      chain = ClaimChild(*parent);
+    }
+  }
+  if (chain != nullptr && !held) {
+    chain->slot->woken.push_back(chain);
+    Announce(*std::exchange(chain, nullptr)->slot);
+  }
+  if (holds) return Shift(slot, self, chain);
+  Contend(slot, self, internal::kSentinelYields, false);
+}
+
+// Returns whether its worker now has the slot.
+bool Scheduler::EndRun(Fiber& fiber) {
+  Slot& slot = *fiber.slot;
+  if (now() - fiber.run_start > kPeriod) NoteLongRun(fiber);
+  StopCountingAsLong(fiber);
+  fiber.noted = fiber.seen = false;
+  fiber.worker->slice = internal::kShortKernelSlice;
+  if (slot.run == &fiber) {
+    slot.run = nullptr;
+    return true;
+  }
+  std::erase(slot.loose, &fiber);
+  return !std::exchange(slot.held, true);
+}
+
+// `self` has the slot, and no run.
+void Scheduler::Shift(Slot& slot, Worker& self, Fiber* chain) {
+  Poll(slot, kPeriod);
+  Fiber* next = Choose(slot, &self, chain);
+  if (next == nullptr) next = Steal(slot, &self);
+  if (next != nullptr || self.fiber != nullptr || slots_.size() == 1 ||
+      slot.wary() || slot.unpolled() || spinners_ > std::ssize(slots_) / 2 ||
+      !slot.spin_budget.ShouldSpin()) {
+    return HandOff(slot, &self, next);
+  }
+  ++spinners_;
+  last_spinner_ = &slot;
+  slot.was_woken = true;
+  Spin(slot, self, now());
+}
+
+void Scheduler::Spin(Slot& slot, Worker& self, int64_t start) {
+  kernel_.Run(self, internal::kSpinTime / 8, [this, &slot, &self, start] {
+    Fiber* next = Choose(slot, &self);
+    if (next == nullptr) next = Steal(slot, &self);
+    if (next == nullptr && now() - start < internal::kSpinTime) {
+      return Spin(slot, self, start);
+    }
+    --spinners_;
+    slot.spin_budget.Record(next != nullptr);
+    HandOff(slot, &self, next);
+  });
+}
+
+// Begins a run of `next`, or releases the slot if that is null.
+void Scheduler::HandOff(Slot& slot, Worker* self, Fiber* next) {
+  slot.held = next != nullptr;
+  slot.available |= next == nullptr;
+  slot.run = next;
+  if (self != nullptr && self->fiber == nullptr) {
+    Rest(slot, *self, next == nullptr || self->from_poller || slot.wary());
+  }
+  if (const int64_t due = NextRelease(slot); due != INT64_MAX) {
+    due <= now() ? Alert(slot) : WakeWatchdogBy(slot, due);
+  }
+  const bool was_woken = std::exchange(slot.was_woken, false);
+  if (next == nullptr) {
+    if (slot.unpolled()) Summon(slot);
+    return;
+  }
+  ++slot.epoch;
+  if (std::exchange(next->waits, false)) --waiting_;
+  next->slot = &slot;
+  next->ready_at = 0;
+  next->run_start = now();
+  kernel_.Run(*next->worker, kernel_.Pin(*next->worker, slot.index),
+              [this, next] { Step(*next); });
+  Cover(slot);
+  WakeWatchdogBy(slot, now() + 2 * internal::kLazyPeriod);
+  if (Slot* victim = was_woken ? FindVictim(slot) : nullptr) Offer(*victim);
+}
+
+// A worker with no fiber takes the slot if it is idle, or if it is wanted and
+// its holder does not run even when it may.
+void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
+  const auto conclude = [this, &slot, &self, summoned](bool won) {
+    if (summoned) slot.summoned = false;
+    if (!won) return Rest(slot, self, slot.wary() || !self.from_poller);
+    if (slot.run != nullptr) Retake(slot);
+    slot.held = true;
+    slot.was_woken = summoned;
+    Shift(slot, self);
+  };
+  if (slot.run == nullptr) return conclude(!slot.held);
+  const Worker& holder = *slot.run->worker;
+  if (!NewWorkWaits(slot) || !internal::MayDisplace(false, false, kSlice) ||
+      (!slot.wary() && now() - slot.run->run_start < kPeriod)) {
+    return conclude(false);
+  }
+  if (yields == 0) return conclude(!kernel_.OnCpu(holder));
+  kernel_.Yield(self, [=, this, &slot, &self, &holder, epoch = slot.epoch,
+                       cpu_time = holder.cpu_time] {
+    if (slot.run != nullptr && slot.epoch == epoch &&
+        holder.cpu_time == cpu_time && !kernel_.OnCpu(holder)) {
+      return conclude(true);
+    }
+    if (yields > 1) return Contend(slot, self, yields - 1, summoned);
+    slot.sentinel_failed = true;
+    conclude(!slot.held);
+  });
+}
+
+void Scheduler::Rest(Slot& slot, Worker& self, bool follow) {
+  if (follow && slot.has_sockets &&
+      slot.followers < internal::FollowersWanted(slot.wary())) {
+    ++slot.followers;
+    return kernel_.Run(self, kernel_.Pin(self, slot.index) + kSyscallCost,
+                       [this, &slot, &self] { Follow(slot, self); });
+  }
+  self.from_poller = false;
+  slot.cache.push_back(&self);
+  --busy_workers_;
+}
+
+void Scheduler::Follow(Slot& slot, Worker& self) {
+  if (slot.unread.empty()) return slot.in_poller.push_back(&self);
+  do {
+    slot.ring.push_back(slot.unread.front());
+    slot.unread.pop_front();
+  } while (!slot.wary() && !slot.unread.empty());
+  slot.polled_at = now();
+  --slot.followers;
+  self.from_poller = true;
+  Contend(slot, self, 0, false);
+  if (self.fiber == nullptr && slot.run != nullptr) Cover(slot);
+}
+
+}  // namespace baton::sim

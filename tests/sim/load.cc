@@ -1,0 +1,88 @@
+#include "tests/sim/load.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+namespace baton::sim {
+namespace {
+
+constexpr int64_t kTimeLimit = 1000 * kMs;
+
+Load With(Load load, const Stream& stream) {
+  load.streams.push_back(stream);
+  return load;
+}
+
+}  // namespace
+
+Load Requests(std::string name, int slots, double per_second_and_slot,
+              const std::vector<Work>& rare) {
+  const double percent = per_second_and_slot * slots / 100;
+  Load load = {std::move(name),
+               {{{.compute = 5 * kUs},
+                 percent * static_cast<double>(100 - rare.size())}},
+               std::max(2000 / slots, 100) * kMs};
+  for (const Work& work : rare) load.streams.push_back({work, percent});
+  return load;
+}
+
+Load Mixed(int slots, double per_second_and_slot) {
+  return Requests("mixed", slots, per_second_and_slot,
+                  {{.compute = 3 * kMs}, {.block = 5 * kMs}});
+}
+
+Load BlockThenCompute(int slots) {
+  return Requests("block-compute", slots, 8000,
+                  {{.block = kMs, .compute = 3 * kMs}});
+}
+
+Load Batch(int slots) {
+  return {"batch",
+          {{.work = {.compute = 2 * kMs}, .jobs = 100 * slots}},
+          kTimeLimit};
+}
+
+Load BesideBatch(int slots) {
+  Load load = Requests("beside-batch", slots, 2000, {});
+  load.duration = std::min(load.duration, 200 * kMs);
+  return With(load, Batch(slots).streams[0]);
+}
+
+Load BesideEndless(int slots) {
+  return With(Requests("beside-endless", slots, 2000, {}),
+              {.work = {.compute = kEndless}, .jobs = 4 * slots});
+}
+
+Load FanOut(int slots) {
+  const Work work = {.compute = 50 * kUs, .depth = 1, .width = 200 * slots};
+  return {"fan-out", {{.work = work, .jobs = 1}}, kTimeLimit};
+}
+
+Load FanOutBesideEndless(int slots) {
+  Load load = FanOut(slots);
+  load.name = "fan-out-beside";
+  load.streams[0].start = 20 * kMs;
+  load.duration = 100 * kMs;
+  return With(load, {.work = {.compute = kEndless}, .jobs = (slots + 1) / 2});
+}
+
+Load Tree(int slots) {
+  const int depth = static_cast<int>(std::bit_width(512U * slots));
+  const Work work = {.compute = 20 * kUs, .depth = depth, .width = 2};
+  return {"tree", {{.work = work, .jobs = 1}}, kTimeLimit};
+}
+
+std::vector<Load> AllLoads(int slots) {
+  return {Requests("short-only", slots, 8000, {}),
+          Mixed(slots),
+          BlockThenCompute(slots),
+          BesideBatch(slots),
+          BesideEndless(slots),
+          Batch(slots),
+          FanOut(slots),
+          FanOutBesideEndless(slots),
+          Tree(slots)};
+}
+
+}  // namespace baton::sim

@@ -1,0 +1,131 @@
+// A slot's watchdog, after runtime/watch/watchdog.cc and loose_watch.cc.
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/policy/params.h"
+#include "tests/sim/costs.h"
+#include "tests/sim/scheduler.h"
+
+namespace baton::sim {
+
+void Scheduler::Alert(Slot& slot) {
+  if (!std::exchange(slot.ticking, true)) WakeWatchdogBy(slot, now());
+}
+
+// `watchdog_due` is zero from its waking to its next sleep.
+void Scheduler::WakeWatchdogBy(Slot& slot, int64_t time) {
+  if (time >= slot.watchdog_due) return;
+  slot.watchdog_due = time;
+  kernel_.At(time, [this, &slot, time] {
+    if (slot.watchdog_due != time) return;
+    slot.watchdog_due = 0;
+    kernel_.Run(slot.watchdog, kLookCost, [this, &slot] { Look(slot); });
+  });
+}
+
+void Scheduler::Look(Slot& slot) {
+  if (slot.ticking && !slot.pace.ticking()) slot.pace.Alerted();
+  slot.sentinel_failed = false;
+  const bool progress =
+      std::exchange(slot.epoch_seen, slot.epoch) != slot.epoch;
+  if (!slot.HasStealable()) Poll(slot, kPeriod / 2);
+
+  const bool recheck = now() >= slot.next_recheck;
+  if (recheck) slot.next_recheck = now() + internal::kCalmPeriod;
+  for (Fiber* fiber : slot.loose) {
+    if (fiber->seen ? recheck : now() - fiber->run_start >= kPeriod) {
+      Record(*fiber);
+    }
+  }
+  if (slot.run != nullptr) Watch(slot, *slot.run);
+
+  if (std::ranges::any_of(slot.loose, &Fiber::computing_since)) {
+    slot.wary_until = now() + internal::kWaryTime;
+  } else if (slot.wary_until <= now()) {
+    slot.wary_until = 0;
+  }
+  SeeToWork(slot, progress);
+  Sleep(slot, progress || slot.epoch != slot.epoch_seen);
+}
+
+void Scheduler::Watch(Slot& slot, Fiber& fiber) {
+  if (now() - fiber.run_start + kPeriod / 4 < kPeriod) return;
+  NoteLongRun(fiber);
+  const internal::Overrun overrun = {
+      .asleep = !fiber.worker->runnable,
+      .wanted = NewWorkWaits(slot) || FindVictim(slot) != nullptr};
+  if (internal::Judge(overrun, false) != internal::Verdict::kRetake) return;
+  Retake(slot);
+  Record(fiber);
+  Dispatch(slot);
+}
+
+void Scheduler::SeeToWork(Slot& slot, bool progress) {
+  if (!slot.held && (NewWorkWaits(slot) || FindVictim(slot) != nullptr)) {
+    Dispatch(slot);
+  }
+  const bool waited = std::exchange(slot.had_surplus,
+                                    slot.HasStealable() || slot.withheld != 0);
+  if (slot.had_surplus) Offer(slot, waited);
+  if (slot.has_sockets && (slot.wary() || !slot.held || !progress) &&
+      slot.followers + (slot.wary() && slot.held ? 1 : 0) <
+          internal::FollowersWanted(slot.wary())) {
+    Summon(slot);
+  }
+}
+
+void Scheduler::Sleep(Slot& slot, bool progress) {
+  int64_t until = slot.pace.Next(
+      {.now = now(),
+       .due = slot.run != nullptr ? slot.run->run_start + kPeriod : 0,
+       .progress = progress,
+       .pressing =
+           !std::ranges::all_of(slot.loose, &Fiber::seen) ||
+           NewWorkWaits(slot) ||
+           (slot.held && (slot.unpolled() || FindVictim(slot) != nullptr)),
+       .wary = slot.wary()});
+  slot.ticking = slot.pace.ticking();
+  slot.available |= !slot.ticking;
+  if (NextRelease(slot) > now()) until = std::min(until, NextRelease(slot));
+  slot.watchdog_due = INT64_MAX;
+  WakeWatchdogBy(slot, until);
+}
+
+void Scheduler::Retake(Slot& slot) {
+  slot.loose.push_back(std::exchange(slot.run, nullptr));
+  ++slot.epoch;
+}
+
+void Scheduler::Record(Fiber& fiber) {
+  Worker& worker = *fiber.worker;
+  fiber.seen = true;
+  worker.pinned = false;
+  if (!worker.runnable) {
+    worker.slice = internal::kShortKernelSlice;
+    return StopCountingAsLong(fiber);
+  }
+  if (fiber.computing_since == 0) fiber.computing_since = now();
+  if (fiber.lane == Admission::kNoLane) {
+    fiber.lane = fiber.slot->admission.Opened(fiber.kind, now());
+  }
+  worker.slice = internal::KernelSliceAfter(now() - fiber.computing_since);
+}
+
+void Scheduler::NoteLongRun(Fiber& fiber) {
+  Slot& slot = *fiber.slot;
+  if (std::exchange(fiber.noted, true)) return;
+  const int64_t previous = std::exchange(slot.last_long_run_at, now());
+  slot.wary_until =
+      std::max(slot.wary_until, internal::WaryUntil(previous, now()));
+}
+
+void Scheduler::StopCountingAsLong(Fiber& fiber) {
+  fiber.computing_since = 0;
+  const int lane = std::exchange(fiber.lane, Admission::kNoLane);
+  if (lane == Admission::kNoLane) return;
+  fiber.slot->admission.Closed(lane, now());
+  if (fiber.slot->withheld != 0) Alert(*fiber.slot);
+}
+
+}  // namespace baton::sim
