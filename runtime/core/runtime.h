@@ -62,7 +62,6 @@ struct Runtime {
   alignas(64) SlotSet<kSlotLimit> available;
   alignas(64) SlotSet<kSlotLimit> surplus;
   alignas(64) std::atomic<int> spinners{0};
-  std::atomic<Slot*> last_spinner{nullptr};
 
   alignas(64) kernel::Permit spawner_permit;
   Counters shared_counters;

@@ -76,7 +76,7 @@ class Slot {
   // Who will notice if the holder overruns or blocks; see wake.h.
   std::atomic<bool> ticking{false};
   std::atomic<bool> summoned{false};
-  std::atomic<bool> sentinel_failed{false};  // Since the watchdog's last look.
+  std::atomic<bool> no_sentinel{false};  // Until the watchdog's next look.
   std::atomic<bool> watchdog_polls{false};
   std::atomic<bool> roaming{false};    // Its workers are not pinned for now.
   std::atomic<bool> contended{false};  // See Pace::Look.
@@ -85,7 +85,10 @@ class Slot {
   std::atomic<int64_t> watchdog_due{0};  // Zero while it is awake.
   std::atomic<int64_t> wary_until{0};    // Zero while the slot is calm.
   kernel::Permit watchdog_permit;
+  std::atomic<bool> summoning{false};  // A thread is in the call that wakes it.
   std::atomic<int64_t> polled_at{0};
+  std::atomic<int64_t> fed_at{0};  // By a thread on its CPU, while it was idle.
+  std::atomic<int64_t> loose_judged_at{0};
   std::atomic<uint64_t> last_long_run{0};
   std::atomic<int64_t> last_long_run_at{0};
 

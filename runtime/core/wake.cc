@@ -9,6 +9,21 @@
 
 namespace baton::internal {
 
+namespace {
+
+Slot* FindIdle(const Slot& slot, bool skip_summoned) {
+  return FindNear(slot, runtime.available, &Seat::wake, [&](Slot& other) {
+    const auto idle = [&] { return other.state() == SlotState::kIdle; };
+    if (idle() || runtime.available.RemoveUnless(other.index, idle)) {
+      return !skip_summoned || !other.summoned.load();
+    }
+    AlertWatchdog(other);
+    return false;
+  });
+}
+
+}  // namespace
+
 bool NewWorkWaits(Slot& slot, int64_t now) {
   return slot.queues.HasNew() || slot.NextRelease(now) <= now ||
          thread_pool.CanStartDeferred(slot);
@@ -31,7 +46,9 @@ bool Summon(Slot& slot) {
   worker->errand = Worker::Errand::kCoverSlot;
   Place(*worker, slot);
   Chaos();
+  slot.summoning.store(true, std::memory_order_relaxed);
   worker->permit.Resume();
+  slot.summoning.store(false, std::memory_order_relaxed);
   return true;
 }
 
@@ -44,7 +61,7 @@ void Cover(Slot& slot) {
   const bool few_follow =
       slot.sockets.load() > 0 && slot.followers.load() < kFollowers / 2;
   if (wary && (spare || few_follow) &&
-      !slot.sentinel_failed.load(std::memory_order_relaxed)) {
+      !slot.no_sentinel.load(std::memory_order_relaxed)) {
     Summon(slot);
   }
   if (spare || unpolled || !slot.queues.next.empty()) AlertWatchdog(slot);
@@ -60,21 +77,16 @@ void Offer(Slot& slot, bool insist) {
   runtime.surplus.Add(slot.index);
   if (!insist && runtime.spinners.load() != 0) return;
   Slot* idle = FindIdle(slot, insist);
+  if (idle == nullptr && slot.state() == SlotState::kIdle) {
+    // Its worker would preempt a thread that is in the midst of a burst.
+    const int64_t fed_at = slot.fed_at.load(std::memory_order_relaxed);
+    if (kernel::Now() - fed_at < kPatience) return AlertWatchdog(slot);
+    idle = &slot;
+  }
   if (idle == nullptr || idle->summoned.load()) return;
   idle->counters.Add(Counter::kSlotWakes);
-  // With no thread to spare, its watchdog can still steal a fiber that has one.
+  // With no thread to spare, its watchdog can still run a fiber that has one.
   if (!Summon(*idle)) AlertWatchdog(*idle);
-}
-
-Slot* FindIdle(const Slot& slot, bool skip_summoned) {
-  return FindNear(slot, runtime.available, &Seat::wake, [&](Slot& other) {
-    const auto idle = [&] { return other.state() == SlotState::kIdle; };
-    if (idle() || runtime.available.RemoveUnless(other.index, idle)) {
-      return !skip_summoned || !other.summoned.load();
-    }
-    AlertWatchdog(other);
-    return false;
-  });
 }
 
 Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take) {

@@ -56,12 +56,10 @@ void Cover(Slot& slot);
 // For a slot that is idle: sees to it that somebody waits for its sockets.
 void CoverSockets(Slot& slot);
 
-// The slot has work to spare. With `insist`, it has had for a while, so slots
-// that spin or have been woken are not relied on.
+// The slot has work to spare: wakes an idle one, itself if there is no other.
+// With `insist`, it has had for a while, so slots that spin or have been woken
+// are not relied on.
 void Offer(Slot& slot, bool insist = false);
-
-// An idle slot near `slot`, or null.
-Slot* FindIdle(const Slot& slot, bool skip_summoned = false);
 
 // Offers `take` the slots with work to spare, nearest first, and returns the
 // one that it accepts.

@@ -76,7 +76,10 @@ void Answer(bool by_signal) {
   const uint64_t run = self->run.load(std::memory_order_relaxed);
   const bool asked = self->run_to_stop.load(std::memory_order_relaxed) == run;
   if (!runtime.config->stops_fibers()) {
-    if (asked) Dispatch(Hold::Retake(*self->slot, run, {}));
+    if (asked)
+      Dispatch(Hold::Retake(
+          *self->slot, run,
+          {kernel::ThreadCpuTime(self->thread_id()), kernel::Now()}));
   } else if (asked) {
     GiveWay(*self, true, by_signal);
   } else if (HoldsSlot(*self)) {
@@ -109,10 +112,6 @@ void Yield() {
   Worker* self = internal::this_worker;
   if (self == nullptr || self->blocking_regions != 0) return kernel::YieldCpu();
   const internal::Interlude interlude;
-  if (!HoldsSlot(*self) && !internal::runtime.config->stops_fibers() &&
-      !NewWorkWaits(*self->slot, kernel::Now())) {
-    return kernel::YieldCpu();
-  }
   internal::GiveWay(*self, false, false);
 }
 

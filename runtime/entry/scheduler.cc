@@ -22,13 +22,6 @@ int HeldSlot(const Slot& near) {
   return holds ? near.index : -1;
 }
 
-void AddTimer(Slot& slot, Timer* timer) {
-  const int64_t when = timer->when;
-  slot.timers.Add(timer);
-  Fence();
-  WakeWatchdogBy(slot, when);
-}
-
 }  // namespace
 
 void Submit(Job* job) {
@@ -60,11 +53,21 @@ bool EndFiber() {
 }
 
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
-  if (timer != nullptr) AddTimer(HomeOf(self), timer);
   Hold hold = EndRun(self);
   Slot& slot = hold ? hold.slot() : HomeOf(self);
+  const int64_t now = hold ? hold.now() : kernel::Now();
+  int64_t alarm = kNever;
+  if (timer != nullptr) {
+    const int64_t when = timer->when;
+    slot.timers.Add(timer);
+    Fence();
+    // Unless the watchdog is sure to look in time, a timeout of the fiber's own
+    // is cheaper than waking it, and is not passed over for having just run.
+    const int64_t due = slot.watchdog_due.load();
+    if (due <= now || due > when) alarm = when;
+  }
   BATON_PROBE(wait, self.id(), slot.index, static_cast<int>(reason));
-  self.Show(FiberState::kWaiting, hold ? hold.now() : kernel::Now());
+  self.Show(FiberState::kWaiting, now);
   if (!hold && child != nullptr) EnqueueClaimed(slot, std::exchange(child, {}));
   Chaos();
   // Pairs with Unpark: the second of the two to get here queues the fiber.
@@ -75,7 +78,7 @@ void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
     }
     if (!hold) Announce(slot);
   }
-  Suspend(std::move(hold), self, child);
+  Suspend(std::move(hold), self, child, &slot, alarm);
   self.park.store(Worker::Park::kAwake, std::memory_order_relaxed);
 }
 
@@ -108,7 +111,11 @@ void SpinFor(const kernel::Permit& permit, int64_t until) {
 void StartTimer(Timer* timer) {
   const Interlude interlude;
   const RuntimeUse use;
-  AddTimer(CallersSlot(), timer);
+  Slot& slot = CallersSlot();
+  const int64_t when = timer->when;
+  slot.timers.Add(timer);
+  Fence();
+  WakeWatchdogBy(slot, when);
 }
 
 int SlotCount() {

@@ -107,7 +107,7 @@ void Descriptor::Spread(int sets) {
   fd_table.ForEach([sets](Descriptor& self) {
     const int fd = self.fd();
     int set = 0;
-    if (self.generation() % 2 != 0 &&
+    if (fd >= 0 && self.generation() % 2 != 0 &&
         epoll_poller.ChooseSet(fd, sets, set) == 0) {
       self.MoveToSet(set);
     }

@@ -16,6 +16,9 @@ inline constexpr int64_t kDefaultSlice = 200'000;
 // A run shorter than this is over before a fiber could have been moved to an
 // idle slot, which takes 10 us.
 inline constexpr int64_t kBriefRun = 20'000;
+// How long a slot usually needs to get to its next fiber, or a thread in a
+// burst to queue its next job. Others leave it alone for that long.
+inline constexpr int64_t kPatience = 5'000;
 // Preempted fibers get a slice for this many that others use, and take turns
 // with each other every 16, its square. A preemption by signal costs 50 us.
 inline constexpr int kPreemptedShare = 4;

@@ -3,7 +3,7 @@
 // A slot is *calm* while its runs are short. One holder then takes work in
 // batches, and the watchdog seldom looks. It is *wary* while runs overrun or
 // block: idle workers then stand ready, and whichever of them the kernel gives
-// the CPU to takes the slot.
+// a CPU to takes the slot, however young the holder's run is.
 
 #ifndef BATON_RUNTIME_POLICY_TAKEOVER_H_
 #define BATON_RUNTIME_POLICY_TAKEOVER_H_
@@ -38,6 +38,14 @@ constexpr int FollowersAllowed(bool wary) { return wary ? kMostFollowers : 1; }
 // mode that stops fibers.
 constexpr bool MayDisplace(bool stops_fibers, bool guarded, int64_t slice) {
   return !stops_fibers && !guarded && slice <= kCalmPeriod;
+}
+
+// Whether a slot's workers should go unpinned for now. A pin makes a handoff
+// cheap. But while fibers are loose, the kernel does better to wake a worker on
+// whichever CPU is free.
+constexpr bool ShouldRoam(bool lately_loose, uint64_t handoffs,
+                          int64_t within) {
+  return lately_loose && static_cast<int64_t>(handoffs) * kSpinTime < within;
 }
 
 // What the watchdog knows of a run that is older than a period.

@@ -14,6 +14,7 @@
 #include "runtime/policy/takeover.h"
 #include "runtime/sched/dispatch.h"
 #include "runtime/sched/enqueue.h"
+#include "runtime/sched/loose.h"
 
 namespace baton::internal {
 namespace {
@@ -40,38 +41,40 @@ Hold Displace(Slot& slot, uint64_t run) {
        kernel::IsRunnable(tid).value_or(true))) {
     return {};
   }
-  Hold hold =
-      Hold::Retake(slot, run, {kernel::ThreadCpuTime(tid), kernel::Now()});
+  const int64_t now = kernel::Now();
+  // Admission must hear of long jobs even while the watchdog is passed over.
+  if (slot.loose.count(Pulse::kUnknown) > kFreelyOpen)
+    JudgeLoose(slot, Pulse::kUnknown, 1, now);
+  Hold hold = Hold::Retake(slot, run, {kernel::ThreadCpuTime(tid), now});
   if (hold) slot.counters.Add(Counter::kSentinelRetakes);
   return hold;
 }
 
-// For a follower with an event. The kernel has just given it a CPU, which a
-// handoff would only lose again.
+// For a worker that has a CPU for reasons of its own: a follower with an event,
+// or one whose loose fiber has ended. A handoff would only lose that CPU again.
 Hold TakeAtOnce(Slot& slot) {
   if (Hold hold = Hold::Claim(slot)) return hold;
   return WorthTaking(slot) ? Displace(slot, slot.word.load()) : Hold();
 }
 
-// For a sentinel, which lets the holder run first. If that does not, it is
-// blocked, or behind a loose fiber.
+// For a sentinel. It takes the slot from a holder that is off its CPU, and so
+// is blocked or behind a loose fiber, unless it has itself just pushed it off.
 Hold TakeIfStuck(Slot& slot) {
-  // More than once, since short runs may come first. The watchdog has the rest.
-  for (int i = 0; i < 4; ++i) {
+  for (bool may_yield = true;; may_yield = false, kernel::YieldCpu()) {
+    if (may_yield && slot.summoning.load(std::memory_order_relaxed)) continue;
     if (Hold hold = Hold::Claim(slot)) return hold;
     if (!WorthTaking(slot)) return {};
     const uint64_t run = slot.word.load();
     const Worker* holder = slot.holder.load(std::memory_order_acquire);
-    if (holder == nullptr) continue;
-    const int64_t cpu_time = kernel::ThreadCpuTime(holder->thread_id());
-    kernel::YieldCpu();
-    if (slot.word.load() == run &&
-        holder->arrived.load(std::memory_order_relaxed) &&
-        kernel::ThreadCpuTime(holder->thread_id()) == cpu_time) {
-      if (Hold hold = Displace(slot, run)) return hold;
+    if (holder != nullptr && holder->arrived.load(std::memory_order_relaxed)) {
+      const int64_t cpu_time = kernel::ThreadCpuTime(holder->thread_id());
+      if (kernel::ThreadCpuTime(holder->thread_id()) == cpu_time) {
+        if (Hold hold = Displace(slot, run)) return hold;
+      }
     }
+    if (!may_yield) break;
   }
-  slot.sentinel_failed.store(true, std::memory_order_relaxed);
+  slot.no_sentinel.store(true, std::memory_order_relaxed);
   return {};
 }
 
@@ -142,7 +145,11 @@ class Shift {
     if (hold) return hold;
     if (sibling_ != nullptr)
       EnqueueClaimed(*slot_, std::exchange(sibling_, {}));
-    return TakeIfStuck(*slot_);
+    hold = TakeAtOnce(*slot_);
+    // While threads come back by themselves, no more need be summoned.
+    if (hold && slot_->queues.HasNew())
+      slot_->no_sentinel.store(true, std::memory_order_relaxed);
+    return hold;
   }
 
   // On a calm slot whose holder is busy, the holder polls, in batches.
@@ -158,8 +165,10 @@ class Shift {
     Slot& slot = *slot_;
     Place(self_, slot);
     Collector(slot).Await(kNever);
-    // Once the slot is calm again, those who are not needed leave one by one.
-    if (slot.followers.fetch_sub(1) - 1 > FollowersAllowed(slot.wary())) {
+    // Those who are not needed here, or are needed for jobs, leave one by one.
+    const int allowed =
+        thread_pool.DeferredMayStart() ? 0 : FollowersAllowed(slot.wary());
+    if (slot.followers.fetch_sub(1) - 1 > allowed) {
       poller.load()->Interrupt(slot.index);
     }
     from_poller_ = true;

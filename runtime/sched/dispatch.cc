@@ -128,7 +128,7 @@ void Arrive(Worker& self, bool handed) {
   BATON_PROBE(resume, self.id(), slot.index, handed ? 1 : 0);
 }
 
-void Suspend(Hold hold, Worker& self, Job* child) {
+void Suspend(Hold hold, Worker& self, Job* child, Slot* timers, int64_t alarm) {
   Found next;
   if (hold) {
     Slot& slot = hold.slot();
@@ -137,7 +137,13 @@ void Suspend(Hold hold, Worker& self, Job* child) {
     self.searching.store(false, std::memory_order_relaxed);
     hold ? HandOff(std::move(hold), next, &self) : CoverSockets(slot);
   }
-  if (next.worker != &self) self.permit.Wait();
+  if (next.worker != &self && !self.permit.Wait(alarm)) {
+    Collector(*timers).FireTimers(kernel::Now());
+    Announce(*timers);
+    // A timer can put itself off.
+    if (self.park.load() == Worker::Park::kParked) WakeWatchdog(*timers);
+    self.permit.Wait();
+  }
   Arrive(self, next.worker != &self);
 }
 

@@ -46,8 +46,10 @@ void Announce(Slot& slot);
 void Arrive(Worker& self, bool handed);
 
 // For a fiber that is queued or parked. Passes on the slot, if `hold` has it,
-// and returns once the fiber runs again.
-void Suspend(Hold hold, Worker& self, Job* child);
+// and returns once the fiber runs again. At `alarm` it fires the timers of
+// `timers` itself, unless that is null.
+void Suspend(Hold hold, Worker& self, Job* child, Slot* timers = nullptr,
+             int64_t alarm = kNever);
 
 }  // namespace baton::internal
 

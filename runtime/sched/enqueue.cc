@@ -4,27 +4,24 @@
 #include "runtime/core/slot_table.h"
 #include "runtime/core/thread_pool.h"
 #include "runtime/core/wake.h"
+#include "runtime/policy/params.h"
 #include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 
 namespace baton::internal {
 namespace {
 
-bool IsRetired(const Slot& slot) {
-  return slot.retired.load(std::memory_order_relaxed);
-}
-
-Slot& SlotForJob(Slot& near) {
-  if (runtime.spinners.load(std::memory_order_relaxed) != 0) {
-    Slot* spinner = runtime.last_spinner.load(std::memory_order_acquire);
-    if (spinner != nullptr && spinner->state() == SlotState::kScheduling &&
-        !IsRetired(*spinner)) {
-      return *spinner;
-    }
-  }
-  // Another CPU's if there is one: the caller is busy on its own.
-  Slot* idle = FindIdle(near);
-  return idle != nullptr ? *idle : near;
+// The caller is busy on the CPU of `near`, so another slot should take the job.
+// Should none do so, the watchdog of `near` starts it.
+void EnqueueFromOutside(Slot& near, Runnable* job) {
+  if (near.queues.jobs.PushBehind(job)) near.counters.Add(Counter::kRseqPushes);
+  Chaos();
+  Fence();
+  if (near.state() != SlotState::kIdle) return Cover(near);
+  Offer(near);
+  const int64_t now = kernel::Now();
+  near.fed_at.store(now, std::memory_order_relaxed);
+  WakeWatchdogBy(near, now + kLazyPeriod);
 }
 
 void SendHome(Worker& worker) {
@@ -62,11 +59,7 @@ void Enqueue(Slot& near, Runnable* item) {
     return EnqueueAsHolder(near, *self, item);
   }
   if (!item->is_job) return SendHome(*static_cast<Worker*>(item));
-  Slot& slot = SlotForJob(near);
-  if (slot.queues.jobs.PushBehind(item)) {
-    slot.counters.Add(Counter::kRseqPushes);
-  }
-  Announce(slot);
+  EnqueueFromOutside(near, item);
 }
 
 void EnqueueClaimed(Slot& near, Job* job) {

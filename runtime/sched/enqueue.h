@@ -3,8 +3,8 @@
 //   Readied by a slot's timers or sockets:  to that slot.
 //   By a holder:  to its run-next. But a woken fiber goes back to its own slot,
 //       where its thread is pinned, unless the holder is about to wait.
-//   By any other thread:  a woken fiber to its own slot. A job to a slot that
-//       spins, or else to one that is idle, or else to the caller's CPU.
+//   By any other thread:  a woken fiber to its own slot. A job to the slot of
+//       the caller's CPU, where one that spins or is idle will steal it.
 
 #ifndef BATON_RUNTIME_SCHED_ENQUEUE_H_
 #define BATON_RUNTIME_SCHED_ENQUEUE_H_

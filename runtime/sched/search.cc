@@ -13,10 +13,6 @@
 namespace baton::internal {
 namespace {
 
-// Moving a started fiber takes longer than its own slot usually needs to get to
-// it, so a thief that may spin leaves those alone for this long.
-constexpr int64_t kPatience = kBriefRun / 4;
-
 // Returns how many live fibers it has moved to the thief's queue.
 [[gnu::noinline]] uint64_t StealJobs(Slot& thief, Slot& victim) {
   JobQueue::Loot loot;
@@ -41,7 +37,8 @@ Runnable* StealOne(Hold& hold, Slot& victim) {
   return victim.backlog.StealFor(hold.slot().backlog, hold.now());
 }
 
-// One pass over the slots with work to spare.
+// One pass over the slots with work to spare. A `patient` one takes only jobs,
+// since moving a started fiber costs a change of affinity.
 Worker* Steal(Hold& hold, Worker* self, bool patient) {
   Slot& slot = hold.slot();
   Worker* worker = nullptr;
@@ -79,7 +76,8 @@ Found ResumePreempted(Hold& hold) {
 // Never on a CPU that others want, nor while sockets go unheard.
 bool ShouldSpin(Hold& hold) {
   const Slot& slot = hold.slot();
-  return !slot.wary() && !slot.unpolled() && slot.queues.preempted.empty() &&
+  return !slot.contended.load(std::memory_order_relaxed) && !slot.unpolled() &&
+         slot.queues.preempted.empty() &&
          runtime.spinners.load(std::memory_order_relaxed) <=
              runtime.live_slots() / 2 &&
          hold->spin_budget.ShouldSpin();
@@ -90,10 +88,7 @@ Worker* Spin(Hold& hold, Worker& self) {
   const bool spin = ShouldSpin(hold);
   if (!spin && FindVictim(slot) == nullptr) return Steal(hold, &self, false);
 
-  if (spin) {
-    runtime.spinners.fetch_add(1);
-    runtime.last_spinner.store(&slot, std::memory_order_release);
-  }
+  if (spin) runtime.spinners.fetch_add(1);
   hold.MarkWoken();
   hold.ReadClock();
   const int64_t start = hold.now();

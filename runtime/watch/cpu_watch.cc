@@ -110,8 +110,12 @@ int CpuWatch::Apply() {
   for (Slot* slot : runtime.slots()) slot->retired.store(slot->index >= count);
   if (Poller* installed = poller.load()) installed->Spread(count);
   // A socket that could not move needs its slot's watchdog still.
-  for (const Slot* slot : runtime.slots().subspan(count)) {
-    if (slot->sockets.load() > 0) StartWatchdogs(slot->index + 1);
+  for (const Slot* stuck : runtime.slots().subspan(count)) {
+    if (stuck->sockets.load() == 0) continue;
+    for (int i = WatchdogCount(); i <= stuck->index; ++i) {
+      Reset(*runtime.all_slots[i], config_, 0);
+    }
+    StartWatchdogs(stuck->index + 1);
   }
   return error;
 }

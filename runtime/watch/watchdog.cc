@@ -12,7 +12,7 @@
 #include "runtime/policy/takeover.h"
 #include "runtime/sched/carrier.h"
 #include "runtime/sched/dispatch.h"
-#include "runtime/watch/loose_watch.h"
+#include "runtime/sched/loose.h"
 #include "runtime/watch/stopper.h"
 
 namespace baton::internal {
@@ -22,7 +22,7 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 
 class Watchdog {
  public:
-  explicit Watchdog(Slot& slot) : slot_(slot), loose_(slot) {}
+  explicit Watchdog(Slot& slot) : slot_(slot) {}
 
   void Run() {
     while (!runtime.stopping()) {
@@ -37,7 +37,7 @@ class Watchdog {
     now_ = kernel::Now();
     stopping_fiber_ = hurry_ = false;
     if (slot_.ticking.load() && !pace_.ticking()) pace_.Alerted();
-    slot_.sentinel_failed.store(false, kRelaxed);
+    slot_.no_sentinel.store(false, kRelaxed);
     const uint64_t word = slot_.word.load();
     progress_ = EpochOf(word) != EpochOf(std::exchange(word_, word));
     {
@@ -45,12 +45,29 @@ class Watchdog {
       collector.FireTimers(now_);
       if (!slot_.queues.HasNew()) collector.PollIfDue(now_, period_ / 2);
     }
-    loose_.Round(now_);
+    WatchLoose();
     UpdateWariness();
     if (StateOf(word) == SlotState::kRunning && config_.watchdog) Watch(word);
     if (config_.stops_fibers() && !stopping_fiber_) StopLooseFiber();
     SeeToWork();
     TakeBaseline();
+  }
+
+  void WatchLoose() {
+    JudgeLoose(slot_, Pulse::kUnknown, kMostFollowers, now_);
+    if (now_ < recheck_at_) return;
+    JudgeLoose(slot_, Pulse::kComputing, 1, now_);
+    JudgeLoose(slot_, Pulse::kAsleep, kFollowers, now_);
+    const uint64_t handoffs = slot_.counters.Get(Counter::kHandoffs);
+    const bool roams = ShouldRoam(
+        std::max(contended_until_,
+                 slot_.loose_judged_at.load(kRelaxed) + kWaryTime) > now_,
+        handoffs - std::exchange(handoffs_then_, handoffs),
+        now_ - recheck_at_ + kCalmPeriod);
+    slot_.roaming.store(
+        roams && config_.pinning == Pinning::kAuto && !config_.stops_fibers(),
+        kRelaxed);
+    recheck_at_ = now_ + kCalmPeriod;
   }
 
   void Watch(uint64_t run) {
@@ -97,7 +114,7 @@ class Watchdog {
       case Verdict::kRetake:
         Hold hold = Hold::Retake(slot_, run, pulse_);
         if (hold && pulse_.last() != Pulse::kUnknown)
-          loose_.Record({&holder, run, pulse_}, now_);
+          RecordLoose(slot_, {&holder, run, pulse_}, now_);
         return Dispatch(std::move(hold));
     }
   }
@@ -123,7 +140,7 @@ class Watchdog {
 
   // In the modes that stop fibers, a loose one must not run beside the holder.
   void StopLooseFiber() {
-    const LooseWatch::Sighting one = loose_.Oldest(Pulse::kComputing);
+    const Sighting one = OldestLoose(slot_, Pulse::kComputing);
     if (one.worker != nullptr && slot_.state() != SlotState::kIdle) {
       Stop(*one.worker, one.run);
     }
@@ -145,12 +162,7 @@ class Watchdog {
     } else if (until != 0 && until <= now_) {
       slot_.wary_until.compare_exchange_strong(until, 0, kRelaxed);
     }
-    const bool contended = now_ < contended_until_;
-    slot_.contended.store(contended, kRelaxed);
-    // The kernel can then wake a worker on whichever CPU has no long runner.
-    slot_.roaming.store(contended && config_.pinning == Pinning::kAuto &&
-                            !config_.stops_fibers(),
-                        kRelaxed);
+    slot_.contended.store(now_ < contended_until_, kRelaxed);
   }
 
   void SeeToWork() {
@@ -195,7 +207,7 @@ class Watchdog {
             EpochOf(word) - std::exchange(paced_epoch_, EpochOf(word))),
         .pressing = Pressing(),
         .curious = slot_.loose.count(Pulse::kUnknown) != 0,
-        .wary = slot_.wary(),
+        .wary = slot_.wary() || slot_.roaming.load(kRelaxed),
         .contended = slot_.contended.load(kRelaxed)};
     int64_t next = pace_.Next(look);
     if (!pace_.ticking() && slot_.ticking.exchange(false)) {
@@ -263,11 +275,12 @@ class Watchdog {
   const Config& config_ = *runtime.config;
   const int64_t period_ = PeriodOf(config_.slice);
   Pace pace_{config_.slice};
-  LooseWatch loose_;
   Stopper stopper_;
   uint32_t placement_ = 0;
   uint64_t paced_epoch_ = 0;
   int64_t contended_until_ = 0;
+  int64_t recheck_at_ = 0;
+  uint64_t handoffs_then_ = 0;  // At the last recheck.
 
   // Of the last look.
   int64_t now_ = 0;

@@ -1,0 +1,67 @@
+#include "runtime/sched/loose.h"
+
+#include <utility>
+
+#include "kernel_shim/standing.h"
+#include "runtime/core/placement.h"
+#include "runtime/core/runtime.h"
+#include "runtime/policy/takeover.h"
+#include "runtime/sched/dispatch.h"
+
+namespace baton::internal {
+
+Sighting OldestLoose(Slot& slot, Pulse::Reading seen) {
+  if (slot.loose.count(seen) == 0) return {};
+  const Guard guard(slot.loose.lock);
+  Worker* worker = slot.loose.oldest(seen);
+  if (worker == nullptr) return {};
+  return {worker, worker->run.load(std::memory_order_relaxed),
+          worker->long_run.pulse};
+}
+
+void JudgeLoose(Slot& slot, Pulse::Reading seen, int most, int64_t now) {
+  for (; most > 0; --most) {
+    Sighting one = OldestLoose(slot, seen);
+    if (one.worker == nullptr ||
+        2 * (now - one.pulse.time()) < PeriodOf(runtime.config->slice)) {
+      return;
+    }
+    // Among several that compute, one can wait long for its CPU. It is only
+    // worth telling that from a sleep once there are enough to hold others
+    // back.
+    const bool exact = seen == Pulse::kComputing &&
+                       slot.loose.count(Pulse::kComputing) > kFreelyOpen;
+    one.pulse.Take(one.worker->thread_id(), now, exact);
+    RecordLoose(slot, one, now);
+  }
+}
+
+void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
+  Worker& worker = *one.worker;
+  const Guard guard(slot.loose.lock);
+  if (worker.run.load(std::memory_order_relaxed) != one.run) return;
+  slot.loose.Remove(worker);
+  LongRun& long_run = worker.long_run;
+  const bool asleep = one.pulse.last() == Pulse::kAsleep;
+  if (std::exchange(long_run.pulse, one.pulse).last() == Pulse::kUnknown) {
+    Unpin(worker);
+    slot.loose_judged_at.store(now, std::memory_order_relaxed);
+    if (!asleep) slot.counters.Add(Counter::kPreemptions);
+  }
+  int64_t kernel_slice = 0;
+  if (asleep) {
+    long_run.computing_since = 0;
+    StopCountingAsLong(worker, now);
+  } else {
+    if (long_run.computing_since == 0) long_run.computing_since = now;
+    CountAsLong(worker, slot, now);
+    kernel_slice = KernelSliceAfter(now - long_run.computing_since);
+  }
+  if (std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
+    kernel::SetKernelSlice(worker.thread_id(),
+                           asleep ? kWorkerKernelSlice : kernel_slice);
+  }
+  slot.loose.Add(worker);
+}
+
+}  // namespace baton::internal
