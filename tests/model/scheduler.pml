@@ -76,8 +76,8 @@ byte copy[THREADS] = NONE;
 #define MATCHES(s) (copy[me] == (s) && state[s] == RUNNING)
 
 /* The program. WAITER parks. HOG wakes it, through the socket if there is one,
- * and then blocks or computes until it has ended; on two slots it may be
- * stopped once. LATE's thread ignores its permit until both have ended. */
+ * and then blocks or computes until it has ended; it may be asked to stop once.
+ * LATE's thread ignores its permit until both have ended. */
 #define WAITER 0
 #define HOG 1
 #define LATE 2
@@ -228,6 +228,15 @@ end_Resume:
       EndRun()
     }
     goto GiveWay
+  :: d_step { /* Answer under kAuto: it retakes its own slot. */
+      me == HOG && !suspended && step[HOG] == WOKEN && MATCHES(home[HOG]) &&
+      NEW_WORK_WAITS(home[HOG]) && ticking[home[HOG]] ->
+      step[HOG] = STOPPED;
+      hold = home[HOG];
+      state[hold] = SCHEDULING;
+      Add(HOG, LOOSE(hold))
+    }
+    goto Dispatch
   :: d_step {
       !suspended &&
       ((me == WAITER && step[WAITER] == WOKEN) ||

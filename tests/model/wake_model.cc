@@ -161,7 +161,7 @@ class Slots {
     slots_[slot].state.store(State::kRunning, kRelease);
     internal::Fence();
     Cover(slot);
-    if (was_woken) PassOn(slot);
+    if (was_woken) PassWakeOn(slot);
   }
 
   // Returns whether it has claimed the slot again.
@@ -171,7 +171,7 @@ class Slots {
     available_.Add(slot);
     if (!HasWork(slot) && FindVictim(slot) == kNone) return false;
     if (Claim(slot)) return true;
-    PassOn(slot);  // Its new holder may not have been woken.
+    PassWakeOn(slot);  // Its new holder may not have been woken.
     return false;
   }
 
@@ -180,10 +180,10 @@ class Slots {
     slots_[slot].summoned.store(false);
     if (!held) held = Claim(slot);
     if (held) return FindOrRelease(slot, true);
-    PassOn(slot);  // Its holder may not have been woken.
+    PassWakeOn(slot);  // Its holder may not have been woken.
   }
 
-  void PassOn(int slot) {
+  void PassWakeOn(int slot) {
     if (const int victim = FindVictim(slot); victim != kNone) Offer(victim);
   }
 
@@ -222,7 +222,10 @@ class Slots {
   int FindVictim(int thief, Accept take) {
     return FindNear(thief, surplus_, [&](int other) {
       const auto spare = [&] { return HasWork(other); };
-      return (spare() || surplus_.RemoveUnless(other, spare)) && take(other);
+      if (spare()) return take(other);
+      if (!surplus_.RemoveUnless(other, spare)) return false;
+      Offer(other);  // Its bit was hidden.
+      return take(other);
     });
   }
   int FindVictim(int thief) {
@@ -326,6 +329,24 @@ struct SpinningSlotIsTaken : Slots<3> {
   }
 };
 MODEL(Wake, SpinningSlotIsTaken);
+
+// A slot goes idle while a watchdog, which steals nothing, has cleared the bit
+// of a slot with work.
+struct HiddenBitIsOffered : Slots<3> {
+  static constexpr int kThreads = 3;
+  static constexpr int kPreemptions = 2;
+
+  HiddenBitIsOffered()
+      : Slots({State::kRunning, State::kScheduling, State::kRunning}, true) {}
+
+  void Run(int thread) {
+    if (thread == 0) Enqueue(0);
+    if (thread == 1) FindOrRelease(1, false);
+    if (thread == 2) StopTicking(2);
+    AnswerSummonses();
+  }
+};
+MODEL(Wake, HiddenBitIsOffered);
 
 // Both slots are busy, and either holder may overrun. So once there is work,
 // both watchdogs must look again.
