@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 #include <cstdint>
 
@@ -83,7 +84,8 @@ bool HasLightGuards() {
 
 size_t Thread::MappingSize(size_t stack_size) {
   const size_t size =
-      kSignalStackSize + kGuardSize + stack_size + StackOverhead();
+      kSignalStackSize + kGuardSize +
+      std::max<size_t>(stack_size + StackOverhead(), PTHREAD_STACK_MIN);
   return (size + PageSize() - 1) & ~(PageSize() - 1);
 }
 

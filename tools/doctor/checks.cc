@@ -142,7 +142,7 @@ Finding CheckRseq() {
       .fallback = "compare-and-swap run queues",
       .cost = "a few nanoseconds for each fiber queued",
       .fix =
-          "build on x86-64 with glibc 2.35 or later, and keep "
+          "build on x86-64 or aarch64 with glibc 2.35 or later, and keep "
           "glibc.pthread.rseq=0 out of GLIBC_TUNABLES"};
   // A kernel that allows the call finds fault with its arguments.
   if (const intptr_t result = Syscall(SYS_rseq); result != -EINVAL) {
