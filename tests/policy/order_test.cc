@@ -49,27 +49,26 @@ TEST_F(OrderTest, AChainLastsOneSlice) {
 
 TEST_F(OrderTest, AFiberFromAQueueStartsAChain) {
   now_ += 10 * kSlice;
-  ASSERT_EQ(order_.Next(Ready({kRing}), now_), kRing);
+  ASSERT_EQ(order_.Next(Ready({kJobs}), now_), kJobs);
   EXPECT_TRUE(order_.ChainMayGoOn(now_ + kSlice - 1));
 }
 
 TEST_F(OrderTest, ResumingAJoinDoesNotLengthenTheJoinsTurn) {
-  ASSERT_EQ(order_.Next(Ready({kRing}, 5), now_ + kSlice / 2), kNewestJoin);
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 5), now_ + kSlice / 2), kNewestJoin);
   EXPECT_FALSE(order_.ChainMayGoOn(now_ + kSlice));
 }
 
 TEST_F(OrderTest, QueuesTakeTurnsAFiberEach) {
-  const auto chosen =
-      Choose(Ready({kWoken, kRing, kWithheld, kDeferred}), 40, 1);
-  for (auto from = chosen.begin(); from + 4 <= chosen.end(); ++from) {
-    for (const Source queue : {kWoken, kRing, kWithheld, kDeferred}) {
-      EXPECT_EQ(std::count(from, from + 4, queue), 1);
+  const auto chosen = Choose(Ready({kWoken, kJobs, kWithheld}), 40, 1);
+  for (auto from = chosen.begin(); from + 3 <= chosen.end(); ++from) {
+    for (const Source queue : {kWoken, kJobs, kWithheld}) {
+      EXPECT_EQ(std::count(from, from + 3, queue), 1);
     }
   }
 }
 
 TEST_F(OrderTest, EmptyQueuesArePassedOver) {
-  for (const Source queue : {kWoken, kRing, kWithheld, kDeferred}) {
+  for (const Source queue : {kWoken, kJobs, kWithheld}) {
     EXPECT_EQ(Choose(Ready({queue}), 3, 1), std::vector(3, queue));
   }
   EXPECT_EQ(order_.Next({}, now_), kNone);
@@ -91,47 +90,47 @@ TEST_F(OrderTest, TheOldestJoinIsNotStarvedButGoesSeldomerInADeepTree) {
 }
 
 TEST_F(OrderTest, JoinsAndQueuesTakeTurnsASliceEach) {
-  const auto chosen = Choose(Ready({kRing}, 30), 60, kSlice / 10);
+  const auto chosen = Choose(Ready({kJobs}, 30), 60, kSlice / 10);
   for (int i = 0; i < 60; ++i) {
-    EXPECT_EQ(chosen[i], i / 10 % 2 == 0 ? kNewestJoin : kRing) << i;
+    EXPECT_EQ(chosen[i], i / 10 % 2 == 0 ? kNewestJoin : kJobs) << i;
   }
 }
 
 TEST_F(OrderTest, OnlyAChoiceAheadOfJoinsIsOutOfTurn) {
-  order_.Next(Ready({kRing}), now_);
+  order_.Next(Ready({kJobs}), now_);
   EXPECT_FALSE(order_.out_of_turn());
-  order_.Next(Ready({kRing}, 3), now_);
+  order_.Next(Ready({kJobs}, 3), now_);
   EXPECT_FALSE(order_.out_of_turn());
-  ASSERT_EQ(order_.Next(Ready({kRing}, 3), now_ + kSlice), kRing);
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kSlice), kJobs);
   EXPECT_TRUE(order_.out_of_turn());
 }
 
 TEST_F(OrderTest, AJobThatOpensABranchEndsTheQueuesTurn) {
-  ASSERT_EQ(order_.Next(Ready({kRing}, 3), now_ + kSlice), kRing);
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kSlice), kJobs);
   EXPECT_FALSE(order_.Deepened(3));
   EXPECT_TRUE(order_.Deepened(4));
-  EXPECT_EQ(order_.Next(Ready({kRing}, 4), now_ + kSlice + 1), kNewestJoin);
+  EXPECT_EQ(order_.Next(Ready({kJobs}, 4), now_ + kSlice + 1), kNewestJoin);
   EXPECT_FALSE(order_.Deepened(5));
 }
 
 TEST_F(OrderTest, PreemptedFibersGetAShareOfABusySlot) {
   for (const int joins : {0, 30}) {
     const auto share = std::ranges::count(
-        Choose(Ready({kRing}, joins, true), 100, kSlice), kPreempted);
+        Choose(Ready({kJobs}, joins, true), 100, kSlice), kPreempted);
     EXPECT_GE(share, 100 / (kPreemptedShare + 1));
     EXPECT_LE(share, 100 / kPreemptedShare);
   }
 }
 
 TEST_F(OrderTest, TheirShareIsOfTimeAndNotOfChoices) {
-  EXPECT_EQ(Choose(Ready({kRing}, 0, true), 100, kSlice / 100),
-            std::vector(100, kRing));
+  EXPECT_EQ(Choose(Ready({kJobs}, 0, true), 100, kSlice / 100),
+            std::vector(100, kJobs));
 }
 
 TEST_F(OrderTest, SpareTimeCountsTowardsTheirShare) {
   ASSERT_EQ(order_.Next(Ready({}, 0, true), now_), kNone);
   order_.ResumedOnSpareTime();
-  EXPECT_EQ(order_.Next(Ready({kRing}, 0, true), now_ + 100 * kSlice), kRing);
+  EXPECT_EQ(order_.Next(Ready({kJobs}, 0, true), now_ + 100 * kSlice), kJobs);
 }
 
 }  // namespace

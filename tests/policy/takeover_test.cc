@@ -19,7 +19,9 @@ TEST(Wariness, TakesTwoLongRuns) {
 
 TEST(Wariness, BringsMoreFollowers) {
   EXPECT_EQ(FollowersWanted(false), 1);
+  EXPECT_EQ(FollowersAllowed(false), 1);
   EXPECT_GT(FollowersWanted(true), 1);
+  EXPECT_GT(FollowersAllowed(true), FollowersWanted(true));
 }
 
 TEST(MayDisplace, UnlessTheProgramAskedThatAFiberKeepItsSlot) {
@@ -54,7 +56,8 @@ TEST(Judge, AsksAGuardedFiberOrOneThatIsToBeStoppedUnlessItIsDeaf) {
 
 TEST(KernelSlice, GrowsWithTheRunUpToTheLongest) {
   int64_t slice = KernelSliceAfter(0);
-  EXPECT_GT(slice, kShortKernelSlice);
+  EXPECT_GT(kWorkerKernelSlice, kWatchdogKernelSlice);
+  EXPECT_GT(slice, kWorkerKernelSlice);
   EXPECT_LT(slice, kLongKernelSlice);
   for (int64_t length = 1; length < 1000 * kStall; length *= 2) {
     EXPECT_GE(KernelSliceAfter(length), slice);
@@ -77,25 +80,46 @@ TEST(Pace, AnIdleSlotCostsNoLooks) {
 TEST(Pace, IsLazyWhileNothingWaits) {
   Pace pace(kSlice);
   EXPECT_EQ(Wait(pace, {.now = kNow, .due = kNow}), kLazyPeriod);
-  EXPECT_EQ(Wait(pace, {.now = kNow, .progress = true}), kLazyPeriod);
+  EXPECT_EQ(Wait(pace, {.now = kNow, .runs = 1}), kLazyPeriod);
   EXPECT_EQ(Wait(pace, {.now = kNow, .wary = true}), kLazyPeriod);
   EXPECT_FALSE(pace.ticking());
 }
 
 TEST(Pace, TicksWhileWorkKeepsComingAndThenStops) {
-  for (const bool wary : {false, true}) {
+  Pace pace(kSlice);
+  pace.Alerted();
+  int64_t now = kNow;
+  for (; now < kNow + kLazyPeriod; now += kCalmPeriod) {
+    ASSERT_EQ(Wait(pace, {.now = now, .runs = 1}), kCalmPeriod);
+  }
+  pace.Next({.now = now});
+  EXPECT_FALSE(pace.ticking());
+}
+
+TEST(Pace, TicksUntilALooseFiberHasBeenJudged) {
+  Pace pace(kSlice);
+  EXPECT_LE(Wait(pace, {.now = kNow, .curious = true}), kCalmPeriod);
+}
+
+TEST(Pace, TicksFasterBesideLongRunnersUnlessRequestsDoThatForIt) {
+  const auto wait = [](int64_t runs) {
     Pace pace(kSlice);
     pace.Alerted();
-    int64_t now = kNow;
-    for (int i = 0; i < 100; ++i) {
-      const int64_t wait =
-          Wait(pace, {.now = now, .progress = true, .wary = wary});
-      ASSERT_EQ(wait, wary ? kSlice : kCalmPeriod);
-      now += wait;
-    }
-    pace.Next({.now = now + kCalmPeriod, .wary = wary});
-    EXPECT_FALSE(pace.ticking());
-  }
+    pace.Next({.now = kNow - kCalmPeriod});
+    return Wait(pace,
+                {.now = kNow, .runs = runs, .wary = true, .contended = true});
+  };
+  EXPECT_LT(wait(1), wait(100));
+}
+
+TEST(Pace, WatchesEachRunOfAWarySlotWhileWorkWaits) {
+  Pace pace(kSlice);
+  const Pace::Look look = {.now = kNow,
+                           .due = kNow + kSlice / 2,
+                           .runs = 5,
+                           .pressing = true,
+                           .wary = true};
+  EXPECT_EQ(pace.Next(look), look.due);
 }
 
 TEST(Pace, TicksForAsLongAsWorkWaitsBehindOneRun) {
@@ -109,18 +133,10 @@ TEST(Pace, TicksForAsLongAsWorkWaitsBehindOneRun) {
 TEST(Pace, AfterAnAlertLooksWhenTheRunIsDueAndThenCalmsDown) {
   Pace pace(kSlice);
   pace.Alerted();
-  const Pace::Look look = {.now = kNow,
-                           .due = kNow + kSlice / 2,
-                           .progress = true,
-                           .pressing = true};
+  const Pace::Look look = {
+      .now = kNow, .due = kNow + kSlice / 2, .runs = 1, .pressing = true};
   EXPECT_EQ(pace.Next(look), look.due);
   EXPECT_EQ(Wait(pace, look), kCalmPeriod);
-}
-
-TEST(Pace, NeverLooksAgainAtOnce) {
-  Pace pace(kSlice);
-  EXPECT_GT(Wait(pace, {.now = kNow, .due = kNow + 1, .pressing = true}),
-            kSlice / 10);
 }
 
 TEST(Pace, ALongSliceDoesNotDelayNoticingABlockedFiber) {

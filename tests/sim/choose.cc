@@ -35,12 +35,12 @@ Fiber* Scheduler::Choose(Slot& slot, Worker* self, Fiber* chain) {
       slot.admission.Branched(slot.last_kind, now());
     }
     choices.Set(Source::kWoken, !slot.woken.empty());
-    choices.Set(Source::kRing, !slot.ring.empty());
+    choices.Set(Source::kJobs, !slot.ring.empty());
     choices.Set(Source::kWithheld, NextRelease(slot) <= now());
     switch (slot.order.Next(choices, now())) {
       case Source::kWoken:
         return Pop(slot.woken);
-      case Source::kRing:
+      case Source::kJobs:
         next = Admit(slot, self, Pop(slot.ring));
         break;
       case Source::kWithheld:
@@ -120,7 +120,8 @@ Worker& Scheduler::TakeThread(Slot& slot) {
   peak_workers_ = std::max(peak_workers_, ++busy_workers_);
   const auto stocked = [](const Slot& one) { return !one.cache.empty(); };
   Slot* from = stocked(slot) ? &slot : FindNear(slot.seat.steal_from, stocked);
-  if (from == nullptr) return workers_.emplace_back(Worker{{.pinned = false}});
+  if (from == nullptr)
+    return workers_.emplace_back(Worker{{.pinned = false, .cpu = slot.index}});
   Worker& worker = *from->cache.back();
   from->cache.pop_back();
   return worker;
@@ -182,10 +183,14 @@ void Scheduler::Dispatch(Slot& slot) {
 }
 
 void Scheduler::Cover(Slot& slot) {
-  const bool needed = slot.HasStealable() || slot.unpolled();
-  if (slot.HasStealable()) Offer(slot);
-  if (slot.wary() && needed && !slot.sentinel_failed) Summon(slot);
-  if (needed || (slot.wary() && slot.has_sockets)) Alert(slot);
+  const bool spare = slot.HasStealable();
+  const bool few_follow =
+      slot.has_sockets && slot.followers < internal::kFollowers / 2;
+  if (spare) Offer(slot);
+  if (slot.wary() && (spare || few_follow) && !slot.sentinel_failed) {
+    Summon(slot);
+  }
+  if (spare || slot.unpolled()) Alert(slot);
 }
 
 void Scheduler::Offer(Slot& slot, bool insist) {
@@ -193,12 +198,16 @@ void Scheduler::Offer(Slot& slot, bool insist) {
   if (Slot* idle = FindIdle(slot, insist)) Summon(*idle);
 }
 
+void Scheduler::PassWakeOn(Slot& slot) {
+  if (Slot* victim = FindVictim(slot)) Offer(*victim);
+}
+
 void Scheduler::Summon(Slot& slot) {
   if (slot.summoned) return;
   slot.summoned = true;
   Worker& worker = TakeThread(slot);
-  kernel_.Run(worker, kernel_.Pin(worker, slot.index), [this, &slot, &worker] {
-    Contend(slot, worker, internal::kSentinelYields, true);
+  RunFor(slot, worker, 0, [this, &slot, &worker] {
+    Contend(slot, worker, kSentinelYields, true);
   });
 }
 

@@ -43,7 +43,7 @@ Fiber& Scheduler::Receive(int slot_index, const Work& work,
   if (!slot.in_poller.empty()) {
     Worker& follower = *slot.in_poller.back();
     slot.in_poller.pop_back();
-    kernel_.Run(follower, kernel_.Pin(follower, slot.index),
+    kernel_.Run(follower, 0,
                 [this, &slot, &follower] { Follow(slot, follower); });
   }
   return fiber;
@@ -68,6 +68,16 @@ void Scheduler::Ready(Fiber& fiber) {
     fiber.waits = true;
     ++waiting_;
   });
+}
+
+// Places the worker first. Those of a contended slot roam.
+void Scheduler::RunFor(Slot& slot, Worker& worker, int64_t cost, Action then) {
+  if (slot.contended) {
+    worker.pinned = false;
+  } else {
+    cost += kernel_.Pin(worker, slot.index);
+  }
+  kernel_.Run(worker, cost, std::move(then));
 }
 
 void Scheduler::Step(Fiber& fiber) {
@@ -132,7 +142,7 @@ void Scheduler::End(Fiber& fiber) {
     Announce(*std::exchange(chain, nullptr)->slot);
   }
   if (holds) return Shift(slot, self, chain);
-  Contend(slot, self, internal::kSentinelYields, false);
+  Contend(slot, self, kSentinelYields, false);
 }
 
 // Returns whether its worker now has the slot.
@@ -141,7 +151,7 @@ bool Scheduler::EndRun(Fiber& fiber) {
   if (now() - fiber.run_start > kPeriod) NoteLongRun(fiber);
   StopCountingAsLong(fiber);
   fiber.noted = fiber.seen = false;
-  fiber.worker->slice = internal::kShortKernelSlice;
+  fiber.worker->slice = internal::kWorkerKernelSlice;
   if (slot.run == &fiber) {
     slot.run = nullptr;
     return true;
@@ -192,6 +202,7 @@ void Scheduler::HandOff(Slot& slot, Worker* self, Fiber* next) {
   }
   const bool was_woken = std::exchange(slot.was_woken, false);
   if (next == nullptr) {
+    if (slot.contended) Alert(slot);
     if (slot.unpolled()) Summon(slot);
     return;
   }
@@ -200,20 +211,28 @@ void Scheduler::HandOff(Slot& slot, Worker* self, Fiber* next) {
   next->slot = &slot;
   next->ready_at = 0;
   next->run_start = now();
-  kernel_.Run(*next->worker, kernel_.Pin(*next->worker, slot.index),
-              [this, next] { Step(*next); });
+  next->arrived = false;
+  TakePulse(*next);
+  RunFor(slot, *next->worker, 0, [this, next] {
+    next->arrived = true;
+    Step(*next);
+  });
   Cover(slot);
   WakeWatchdogBy(slot, now() + 2 * internal::kLazyPeriod);
-  if (Slot* victim = was_woken ? FindVictim(slot) : nullptr) Offer(*victim);
+  if (was_woken) PassWakeOn(slot);
 }
 
-// A worker with no fiber takes the slot if it is idle, or if it is wanted and
-// its holder does not run even when it may.
+// A worker with no fiber takes the slot if it is idle or wanted: at once with
+// no `yields`, and otherwise if the holder does not run even when it may.
 void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
   const auto conclude = [this, &slot, &self, summoned](bool won) {
     if (summoned) slot.summoned = false;
+    if (summoned && !won) PassWakeOn(slot);
     if (!won) return Rest(slot, self, slot.wary() || !self.from_poller);
-    if (slot.run != nullptr) Retake(slot);
+    if (slot.run != nullptr) {
+      TakePulse(*slot.run);
+      Retake(slot);
+    }
     slot.held = true;
     slot.was_woken = summoned;
     Shift(slot, self);
@@ -224,11 +243,11 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
       (!slot.wary() && now() - slot.run->run_start < kPeriod)) {
     return conclude(false);
   }
-  if (yields == 0) return conclude(!kernel_.OnCpu(holder));
+  if (yields == 0) return conclude(true);
   kernel_.Yield(self, [=, this, &slot, &self, &holder, epoch = slot.epoch,
-                       cpu_time = holder.cpu_time] {
-    if (slot.run != nullptr && slot.epoch == epoch &&
-        holder.cpu_time == cpu_time && !kernel_.OnCpu(holder)) {
+                       cpu_time = kernel_.CpuTime(holder)] {
+    if (slot.run != nullptr && slot.epoch == epoch && slot.run->arrived &&
+        kernel_.CpuTime(holder) == cpu_time) {
       return conclude(true);
     }
     if (yields > 1) return Contend(slot, self, yields - 1, summoned);
@@ -239,10 +258,10 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
 
 void Scheduler::Rest(Slot& slot, Worker& self, bool follow) {
   if (follow && slot.has_sockets &&
-      slot.followers < internal::FollowersWanted(slot.wary())) {
+      slot.followers < internal::FollowersAllowed(slot.wary())) {
     ++slot.followers;
-    return kernel_.Run(self, kernel_.Pin(self, slot.index) + kSyscallCost,
-                       [this, &slot, &self] { Follow(slot, self); });
+    return RunFor(slot, self, kSyscallCost,
+                  [this, &slot, &self] { Follow(slot, self); });
   }
   self.from_poller = false;
   slot.cache.push_back(&self);

@@ -26,6 +26,7 @@ void Kernel::Run(Thread& thread, int64_t length, Action then) {
   thread.left = length;
   thread.then = std::move(then);
   if (thread.runnable) return;
+  if (!thread.pinned) SeekIdleCpu(thread);
   thread.left += kWakeCost + (Idle(thread.cpu) ? kIdleExitCost : 0);
   Enqueue(thread);
   if (&cpus_[thread.cpu] != acting_) Schedule(cpus_[thread.cpu]);
@@ -45,6 +46,11 @@ int64_t Kernel::Pin(Thread& thread, int cpu) {
   thread.cpu = cpu;
   thread.virtual_time = 0;
   return kMoveCost;
+}
+
+int64_t Kernel::CpuTime(const Thread& thread) {
+  Account(cpus_[thread.cpu]);
+  return thread.cpu_time;
 }
 
 int64_t Kernel::BusyTime(int cpu) {
@@ -125,6 +131,18 @@ void Kernel::Finish(Cpu& cpu) {
   acting_ = nullptr;
   if (!thread.then && thread.runnable) Dequeue(thread);
   Schedule(cpu);
+}
+
+// Like select_idle_sibling, it looks at a few CPUs nearby.
+void Kernel::SeekIdleCpu(Thread& thread) {
+  const int count = static_cast<int>(cpus_.size());
+  for (int i = 0; i < std::min(count, 8); ++i) {
+    const int cpu = (thread.cpu + i) % count;
+    if (!Idle(cpu)) continue;
+    thread.cpu = cpu;
+    thread.virtual_time = 0;
+    return;
+  }
 }
 
 // Pulls an unpinned thread that waits on a CPU with at least two more.

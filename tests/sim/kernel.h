@@ -19,7 +19,7 @@ namespace baton::sim {
 using Action = std::function<void()>;
 
 struct Thread {
-  int64_t slice = internal::kShortKernelSlice;
+  int64_t slice = internal::kWorkerKernelSlice;
   bool pinned = true;
 
   // Written by the kernel.
@@ -52,6 +52,7 @@ class Kernel {
   bool OnCpu(const Thread& thread) const {
     return cpus_[thread.cpu].current == &thread;
   }
+  int64_t CpuTime(const Thread& thread);
   int64_t BusyTime(int cpu);
 
  private:
@@ -73,6 +74,7 @@ class Kernel {
   Thread* Choose(const Cpu& cpu) const;
   void Schedule(Cpu& cpu);
   void Finish(Cpu& cpu);
+  void SeekIdleCpu(Thread& thread);
   void Balance(Cpu& cpu);
   void Tick();
 

@@ -64,7 +64,7 @@ Load FanOutBesideEndless(int slots) {
   load.name = "fan-out-beside";
   load.streams[0].start = 20 * kMs;
   load.duration = 100 * kMs;
-  return With(load, {.work = {.compute = kEndless}, .jobs = (slots + 1) / 2});
+  return With(load, {.work = {.compute = kEndless}, .jobs = slots});
 }
 
 Load Tree(int slots) {

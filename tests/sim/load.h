@@ -55,7 +55,7 @@ Load BesideBatch(int slots);
 Load BesideEndless(int slots);
 // One fiber joins 200 children of 50 us for each slot.
 Load FanOut(int slots);
-// The same, once half of the slots have an endless fiber.
+// The same, once every slot has an endless fiber.
 Load FanOutBesideEndless(int slots);
 // A binary tree of joins, with about 1,024 leaves of 20 us for each slot.
 Load Tree(int slots);

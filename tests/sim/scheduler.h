@@ -25,6 +25,7 @@ using internal::Admission;
 using internal::Seat;
 
 inline constexpr int64_t kSlice = internal::kDefaultSlice;
+inline constexpr int kSentinelYields = 4;
 inline constexpr int64_t kPeriod = internal::PeriodOf(kSlice);
 
 struct Fiber;
@@ -45,6 +46,7 @@ struct Fiber {
   Worker* worker = nullptr;  // Once it has started; its entry is then stale.
   Slot* slot = nullptr;      // That it holds or last held.
   bool out_of_turn = false;
+  bool arrived = false;  // Its thread has woken for this run.
   int64_t ready_at = 0;  // Zero unless it waits for a slot.
   bool waits = false;    // For longer than a wake-up takes.
   int64_t run_start = 0;
@@ -54,6 +56,8 @@ struct Fiber {
   bool noted = false;  // As long.
   bool seen = false;   // As loose.
   int64_t computing_since = 0;
+  int64_t pulse_at = 0;
+  int64_t pulse = 0;  // Its CPU time then.
   int lane = Admission::kNoLane;
 };
 
@@ -71,11 +75,13 @@ struct Slot {
   Seat seat;
   bool held = false;
   Fiber* run = nullptr;  // Null while its holder spins.
-  uint64_t epoch = 0;
+  int64_t epoch = 0;
   bool was_woken = false;
   bool available = true;
   bool summoned = false;
   bool sentinel_failed = false;
+  bool contended = false;
+  int64_t contended_until = 0;
   int64_t wary_until = 0;
   int64_t last_long_run_at = 0;
 
@@ -95,13 +101,13 @@ struct Slot {
   int followers = 0;
   std::vector<Worker*> in_poller;  // Those of them that sleep.
 
-  Thread watchdog;
+  Thread watchdog = {.slice = internal::kWatchdogKernelSlice};
   internal::Pace pace{kSlice};
   bool ticking = false;
   bool had_surplus = false;
   int64_t watchdog_due = INT64_MAX;
   int64_t next_recheck = 0;
-  uint64_t epoch_seen = 0;
+  int64_t epoch_seen = 0;
 };
 
 class Scheduler {
@@ -122,6 +128,7 @@ class Scheduler {
   // fibers.cc: what a worker does.
   Fiber& NewFiber(const Work& work, internal::Kind kind);
   void Ready(Fiber& fiber);
+  void RunFor(Slot& slot, Worker& worker, int64_t cost, Action then);
   void Step(Fiber& fiber);
   void SpawnAndJoin(Fiber& fiber);
   void End(Fiber& fiber);
@@ -151,17 +158,20 @@ class Scheduler {
   void Dispatch(Slot& slot);
   void Cover(Slot& slot);
   void Offer(Slot& slot, bool insist = false);
+  void PassWakeOn(Slot& slot);
   void Summon(Slot& slot);
 
   // watchdog.cc
   void Alert(Slot& slot);
   void WakeWatchdogBy(Slot& slot, int64_t time);
   void Look(Slot& slot);
+  void RoundOfLoose(Slot& slot);
   void Watch(Slot& slot, Fiber& fiber);
   void SeeToWork(Slot& slot, bool progress);
-  void Sleep(Slot& slot, bool progress);
+  void Sleep(Slot& slot);
   void Retake(Slot& slot);
-  void Record(Fiber& fiber);
+  bool TakePulse(Fiber& fiber);
+  void Record(Fiber& fiber, bool computes);
   void NoteLongRun(Fiber& fiber);
   void StopCountingAsLong(Fiber& fiber);
 

@@ -90,7 +90,7 @@ TEST_P(Slots, ABatchKeepsEveryCpuBusyWithFewThreads) {
   const Result result = Of(Batch(slots_));
   EXPECT_LT(result.worst, 210 * kMs);
   EXPECT_LT(result.p50, 120 * kMs);  // Jobs end one by one, not all at the end.
-  EXPECT_LE(result.peak_threads, 12 * slots_);
+  EXPECT_LE(result.peak_threads, 16 * slots_);  // For 100 jobs each.
   EXPECT_LT(result.idle_beside_work, 0.01);
   EXPECT_LT(result.imbalance, 1.05);
 }
@@ -103,10 +103,10 @@ TEST_P(Slots, AFanOutReachesEverySlot) {
   EXPECT_LT(result.imbalance, 1.1);
 }
 
-// On the free half of the CPUs alone it would take 20 ms.
+// With half of every CPU it takes 20 ms, and its last job may wait for a tick.
 TEST_P(Slots, AFanOutAlsoTakesSlotsFromEndlessFibers) {
   const Result result = Of(FanOutBesideEndless(slots_));
-  EXPECT_LT(result.worst, 20 * kMs);
+  EXPECT_LT(result.worst, 30 * kMs);
   EXPECT_LT(result.idle_beside_work, 0.01);
 }
 

@@ -27,37 +27,45 @@ void Scheduler::WakeWatchdogBy(Slot& slot, int64_t time) {
 void Scheduler::Look(Slot& slot) {
   if (slot.ticking && !slot.pace.ticking()) slot.pace.Alerted();
   slot.sentinel_failed = false;
-  const bool progress =
-      std::exchange(slot.epoch_seen, slot.epoch) != slot.epoch;
+  const bool progress = slot.epoch != slot.epoch_seen;
   if (!slot.HasStealable()) Poll(slot, kPeriod / 2);
-
-  const bool recheck = now() >= slot.next_recheck;
-  if (recheck) slot.next_recheck = now() + internal::kCalmPeriod;
-  for (Fiber* fiber : slot.loose) {
-    if (fiber->seen ? recheck : now() - fiber->run_start >= kPeriod) {
-      Record(*fiber);
-    }
-  }
-  if (slot.run != nullptr) Watch(slot, *slot.run);
-
+  RoundOfLoose(slot);
   if (std::ranges::any_of(slot.loose, &Fiber::computing_since)) {
-    slot.wary_until = now() + internal::kWaryTime;
+    slot.wary_until = slot.contended_until = now() + internal::kWaryTime;
   } else if (slot.wary_until <= now()) {
     slot.wary_until = 0;
   }
+  slot.contended = now() < slot.contended_until;
+  if (slot.run != nullptr) Watch(slot, *slot.run);
   SeeToWork(slot, progress);
-  Sleep(slot, progress || slot.epoch != slot.epoch_seen);
+  Sleep(slot);
+}
+
+void Scheduler::RoundOfLoose(Slot& slot) {
+  const bool recheck = now() >= slot.next_recheck;
+  if (recheck) slot.next_recheck = now() + internal::kCalmPeriod;
+  const bool many = std::ranges::count_if(slot.loose, &Fiber::computing_since) >
+                    internal::kFreelyOpen;
+  for (Fiber* fiber : slot.loose) {
+    if ((fiber->seen && !recheck) || 3 * (now() - fiber->pulse_at) < kPeriod) {
+      continue;
+    }
+    const bool exact = many && fiber->computing_since != 0;
+    const bool ran = TakePulse(*fiber);
+    Record(*fiber, exact ? fiber->worker->runnable : ran);
+  }
 }
 
 void Scheduler::Watch(Slot& slot, Fiber& fiber) {
-  if (now() - fiber.run_start + kPeriod / 4 < kPeriod) return;
+  const int64_t age = now() - fiber.run_start;
+  if (age + kPeriod / 4 < kPeriod) return;
   NoteLongRun(fiber);
   const internal::Overrun overrun = {
-      .asleep = !fiber.worker->runnable,
+      .asleep = age >= internal::kLazyPeriod / 2 && !fiber.worker->runnable,
       .wanted = NewWorkWaits(slot) || FindVictim(slot) != nullptr};
   if (internal::Judge(overrun, false) != internal::Verdict::kRetake) return;
   Retake(slot);
-  Record(fiber);
+  Record(fiber, TakePulse(fiber));
   Dispatch(slot);
 }
 
@@ -75,16 +83,18 @@ void Scheduler::SeeToWork(Slot& slot, bool progress) {
   }
 }
 
-void Scheduler::Sleep(Slot& slot, bool progress) {
+void Scheduler::Sleep(Slot& slot) {
   int64_t until = slot.pace.Next(
       {.now = now(),
        .due = slot.run != nullptr ? slot.run->run_start + kPeriod : 0,
-       .progress = progress,
+       .runs = slot.epoch - std::exchange(slot.epoch_seen, slot.epoch),
        .pressing =
-           !std::ranges::all_of(slot.loose, &Fiber::seen) ||
            NewWorkWaits(slot) ||
            (slot.held && (slot.unpolled() || FindVictim(slot) != nullptr)),
-       .wary = slot.wary()});
+       .curious = !std::ranges::all_of(slot.loose, &Fiber::seen),
+       .wary = slot.wary(),
+       .contended = slot.contended});
+  until = std::max(until, now() + internal::kSpinTime);
   slot.ticking = slot.pace.ticking();
   slot.available |= !slot.ticking;
   if (NextRelease(slot) > now()) until = std::min(until, NextRelease(slot));
@@ -94,15 +104,22 @@ void Scheduler::Sleep(Slot& slot, bool progress) {
 
 void Scheduler::Retake(Slot& slot) {
   slot.loose.push_back(std::exchange(slot.run, nullptr));
-  ++slot.epoch;
 }
 
-void Scheduler::Record(Fiber& fiber) {
+// Whether its CPU clock makes it seem to compute, as in core/pulse.h.
+bool Scheduler::TakePulse(Fiber& fiber) {
+  const int64_t cpu_time = kernel_.CpuTime(*fiber.worker);
+  const int64_t ran = cpu_time - std::exchange(fiber.pulse, cpu_time);
+  const int64_t elapsed = now() - std::exchange(fiber.pulse_at, now());
+  return 4 * ran > std::min(elapsed, internal::kCalmPeriod);
+}
+
+void Scheduler::Record(Fiber& fiber, bool computes) {
   Worker& worker = *fiber.worker;
   fiber.seen = true;
   worker.pinned = false;
-  if (!worker.runnable) {
-    worker.slice = internal::kShortKernelSlice;
+  if (!computes) {
+    worker.slice = internal::kWorkerKernelSlice;
     return StopCountingAsLong(fiber);
   }
   if (fiber.computing_since == 0) fiber.computing_since = now();
