@@ -13,8 +13,6 @@ namespace {
 
 using enum Source;
 
-constexpr int64_t kSlice = kDefaultSlice;
-
 Choices Ready(std::initializer_list<Source> queues, int joins = 0,
               bool preempted = false) {
   Choices choices = {.joins = joins, .preempted = preempted};
@@ -37,25 +35,26 @@ class OrderTest : public testing::Test {
     return chosen;
   }
 
-  Order order_{kSlice};
+  Order order_{kDefaultSlice};
   int64_t now_ = 1000 * kStall;
 };
 
 TEST_F(OrderTest, AChainLastsOneSlice) {
   order_.StartChain(now_);
-  EXPECT_TRUE(order_.ChainMayGoOn(now_ + kSlice - 1));
-  EXPECT_FALSE(order_.ChainMayGoOn(now_ + kSlice));
+  EXPECT_TRUE(order_.ChainMayGoOn(now_ + kDefaultSlice - 1));
+  EXPECT_FALSE(order_.ChainMayGoOn(now_ + kDefaultSlice));
 }
 
 TEST_F(OrderTest, AFiberFromAQueueStartsAChain) {
-  now_ += 10 * kSlice;
+  now_ += 10 * kDefaultSlice;
   ASSERT_EQ(order_.Next(Ready({kJobs}), now_), kJobs);
-  EXPECT_TRUE(order_.ChainMayGoOn(now_ + kSlice - 1));
+  EXPECT_TRUE(order_.ChainMayGoOn(now_ + kDefaultSlice - 1));
 }
 
 TEST_F(OrderTest, ResumingAJoinDoesNotLengthenTheJoinsTurn) {
-  ASSERT_EQ(order_.Next(Ready({kJobs}, 5), now_ + kSlice / 2), kNewestJoin);
-  EXPECT_FALSE(order_.ChainMayGoOn(now_ + kSlice));
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 5), now_ + kDefaultSlice / 2),
+            kNewestJoin);
+  EXPECT_FALSE(order_.ChainMayGoOn(now_ + kDefaultSlice));
 }
 
 TEST_F(OrderTest, QueuesTakeTurnsAFiberEach) {
@@ -75,12 +74,13 @@ TEST_F(OrderTest, EmptyQueuesArePassedOver) {
 }
 
 TEST_F(OrderTest, JoinsResumeDepthFirst) {
-  EXPECT_EQ(Choose(Ready({}, 8), 20, kSlice), std::vector(20, kNewestJoin));
+  EXPECT_EQ(Choose(Ready({}, 8), 20, kDefaultSlice),
+            std::vector(20, kNewestJoin));
 }
 
 TEST_F(OrderTest, TheOldestJoinIsNotStarvedButGoesSeldomerInADeepTree) {
   const auto oldest = [&](int joins) {
-    return std::ranges::count(Choose(Ready({}, joins), 1000, kSlice),
+    return std::ranges::count(Choose(Ready({}, joins), 1000, kDefaultSlice),
                               kOldestJoin);
   };
   const auto shallow = oldest(3);
@@ -90,7 +90,7 @@ TEST_F(OrderTest, TheOldestJoinIsNotStarvedButGoesSeldomerInADeepTree) {
 }
 
 TEST_F(OrderTest, JoinsAndQueuesTakeTurnsASliceEach) {
-  const auto chosen = Choose(Ready({kJobs}, 30), 60, kSlice / 10);
+  const auto chosen = Choose(Ready({kJobs}, 30), 60, kDefaultSlice / 10);
   for (int i = 0; i < 60; ++i) {
     EXPECT_EQ(chosen[i], i / 10 % 2 == 0 ? kNewestJoin : kJobs) << i;
   }
@@ -101,36 +101,38 @@ TEST_F(OrderTest, OnlyAChoiceAheadOfJoinsIsOutOfTurn) {
   EXPECT_FALSE(order_.out_of_turn());
   order_.Next(Ready({kJobs}, 3), now_);
   EXPECT_FALSE(order_.out_of_turn());
-  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kSlice), kJobs);
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kDefaultSlice), kJobs);
   EXPECT_TRUE(order_.out_of_turn());
 }
 
 TEST_F(OrderTest, AJobThatOpensABranchEndsTheQueuesTurn) {
-  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kSlice), kJobs);
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kDefaultSlice), kJobs);
   EXPECT_FALSE(order_.Deepened(3));
   EXPECT_TRUE(order_.Deepened(4));
-  EXPECT_EQ(order_.Next(Ready({kJobs}, 4), now_ + kSlice + 1), kNewestJoin);
+  EXPECT_EQ(order_.Next(Ready({kJobs}, 4), now_ + kDefaultSlice + 1),
+            kNewestJoin);
   EXPECT_FALSE(order_.Deepened(5));
 }
 
 TEST_F(OrderTest, PreemptedFibersGetAShareOfABusySlot) {
   for (const int joins : {0, 30}) {
     const auto share = std::ranges::count(
-        Choose(Ready({kJobs}, joins, true), 100, kSlice), kPreempted);
+        Choose(Ready({kJobs}, joins, true), 100, kDefaultSlice), kPreempted);
     EXPECT_GE(share, 100 / (kPreemptedShare + 1));
     EXPECT_LE(share, 100 / kPreemptedShare);
   }
 }
 
 TEST_F(OrderTest, TheirShareIsOfTimeAndNotOfChoices) {
-  EXPECT_EQ(Choose(Ready({kJobs}, 0, true), 100, kSlice / 100),
+  EXPECT_EQ(Choose(Ready({kJobs}, 0, true), 100, kDefaultSlice / 100),
             std::vector(100, kJobs));
 }
 
 TEST_F(OrderTest, SpareTimeCountsTowardsTheirShare) {
   ASSERT_EQ(order_.Next(Ready({}, 0, true), now_), kNone);
   order_.ResumedOnSpareTime();
-  EXPECT_EQ(order_.Next(Ready({kJobs}, 0, true), now_ + 100 * kSlice), kJobs);
+  EXPECT_EQ(order_.Next(Ready({kJobs}, 0, true), now_ + 100 * kDefaultSlice),
+            kJobs);
 }
 
 }  // namespace

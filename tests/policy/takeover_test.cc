@@ -8,13 +8,12 @@
 namespace baton::internal {
 namespace {
 
-constexpr int64_t kSlice = kDefaultSlice;
-constexpr int64_t kNow = 1000 * kStall;
+constexpr int64_t kStart = 1000 * kStall;
 
 TEST(Wariness, TakesTwoLongRuns) {
-  EXPECT_EQ(WaryUntil(0, kNow), 0);
-  EXPECT_EQ(WaryUntil(kNow - kWaryTime, kNow), 0);
-  EXPECT_EQ(WaryUntil(kNow - kWaryTime + 1, kNow), kNow + kWaryTime);
+  EXPECT_EQ(WaryUntil(0, kStart), 0);
+  EXPECT_EQ(WaryUntil(kStart - kWaryTime, kStart), 0);
+  EXPECT_EQ(WaryUntil(kStart - kWaryTime + 1, kStart), kStart + kWaryTime);
 }
 
 TEST(Wariness, BringsMoreFollowers) {
@@ -25,10 +24,10 @@ TEST(Wariness, BringsMoreFollowers) {
 }
 
 TEST(MayDisplace, UnlessTheProgramAskedThatAFiberKeepItsSlot) {
-  EXPECT_TRUE(MayDisplace(false, false, kSlice));
-  EXPECT_FALSE(MayDisplace(true, false, kSlice));
-  EXPECT_FALSE(MayDisplace(false, true, kSlice));
-  EXPECT_FALSE(MayDisplace(false, false, 100 * kSlice));
+  EXPECT_TRUE(MayDisplace(false, false, kDefaultSlice));
+  EXPECT_FALSE(MayDisplace(true, false, kDefaultSlice));
+  EXPECT_FALSE(MayDisplace(false, true, kDefaultSlice));
+  EXPECT_FALSE(MayDisplace(false, false, 100 * kDefaultSlice));
 }
 
 TEST(Judge, RetakesFromASleeperAndLeavesARunThatIsInNobodysWay) {
@@ -72,24 +71,24 @@ int64_t Wait(Pace& pace, const Pace::Look& look) {
 }
 
 TEST(Pace, AnIdleSlotCostsNoLooks) {
-  Pace pace(kSlice);
-  EXPECT_EQ(pace.Next({.now = kNow}), INT64_MAX);
+  Pace pace(kDefaultSlice);
+  EXPECT_EQ(pace.Next({.now = kStart}), INT64_MAX);
   EXPECT_FALSE(pace.ticking());
 }
 
 TEST(Pace, IsLazyWhileNothingWaits) {
-  Pace pace(kSlice);
-  EXPECT_EQ(Wait(pace, {.now = kNow, .due = kNow}), kLazyPeriod);
-  EXPECT_EQ(Wait(pace, {.now = kNow, .runs = 1}), kLazyPeriod);
-  EXPECT_EQ(Wait(pace, {.now = kNow, .wary = true}), kLazyPeriod);
+  Pace pace(kDefaultSlice);
+  EXPECT_EQ(Wait(pace, {.now = kStart, .due = kStart}), kLazyPeriod);
+  EXPECT_EQ(Wait(pace, {.now = kStart, .runs = 1}), kLazyPeriod);
+  EXPECT_EQ(Wait(pace, {.now = kStart, .wary = true}), kLazyPeriod);
   EXPECT_FALSE(pace.ticking());
 }
 
 TEST(Pace, TicksWhileWorkKeepsComingAndThenStops) {
-  Pace pace(kSlice);
+  Pace pace(kDefaultSlice);
   pace.Alerted();
-  int64_t now = kNow;
-  for (; now < kNow + kLazyPeriod; now += kCalmPeriod) {
+  int64_t now = kStart;
+  for (; now < kStart + kLazyPeriod; now += kCalmPeriod) {
     ASSERT_EQ(Wait(pace, {.now = now, .runs = 1}), kCalmPeriod);
   }
   pace.Next({.now = now});
@@ -97,25 +96,25 @@ TEST(Pace, TicksWhileWorkKeepsComingAndThenStops) {
 }
 
 TEST(Pace, TicksUntilALooseFiberHasBeenJudged) {
-  Pace pace(kSlice);
-  EXPECT_LE(Wait(pace, {.now = kNow, .curious = true}), kCalmPeriod);
+  Pace pace(kDefaultSlice);
+  EXPECT_LE(Wait(pace, {.now = kStart, .curious = true}), kCalmPeriod);
 }
 
 TEST(Pace, TicksFasterBesideLongRunnersUnlessRequestsDoThatForIt) {
   const auto wait = [](int64_t runs) {
-    Pace pace(kSlice);
+    Pace pace(kDefaultSlice);
     pace.Alerted();
-    pace.Next({.now = kNow - kCalmPeriod});
+    pace.Next({.now = kStart - kCalmPeriod});
     return Wait(pace,
-                {.now = kNow, .runs = runs, .wary = true, .contended = true});
+                {.now = kStart, .runs = runs, .wary = true, .contended = true});
   };
   EXPECT_LT(wait(1), wait(100));
 }
 
 TEST(Pace, WatchesEachRunOfAWarySlotWhileWorkWaits) {
-  Pace pace(kSlice);
-  const Pace::Look look = {.now = kNow,
-                           .due = kNow + kSlice / 2,
+  Pace pace(kDefaultSlice);
+  const Pace::Look look = {.now = kStart,
+                           .due = kStart + kDefaultSlice / 2,
                            .runs = 5,
                            .pressing = true,
                            .wary = true};
@@ -123,25 +122,28 @@ TEST(Pace, WatchesEachRunOfAWarySlotWhileWorkWaits) {
 }
 
 TEST(Pace, TicksForAsLongAsWorkWaitsBehindOneRun) {
-  Pace pace(kSlice);
-  for (int64_t now = kNow; now < kNow + kLazyPeriod; now += kSlice) {
-    ASSERT_EQ(Wait(pace, {.now = now, .due = kNow, .pressing = true}), kSlice);
+  Pace pace(kDefaultSlice);
+  for (int64_t now = kStart; now < kStart + kLazyPeriod; now += kDefaultSlice) {
+    ASSERT_EQ(Wait(pace, {.now = now, .due = kStart, .pressing = true}),
+              kDefaultSlice);
     ASSERT_TRUE(pace.ticking());
   }
 }
 
 TEST(Pace, AfterAnAlertLooksWhenTheRunIsDueAndThenCalmsDown) {
-  Pace pace(kSlice);
+  Pace pace(kDefaultSlice);
   pace.Alerted();
-  const Pace::Look look = {
-      .now = kNow, .due = kNow + kSlice / 2, .runs = 1, .pressing = true};
+  const Pace::Look look = {.now = kStart,
+                           .due = kStart + kDefaultSlice / 2,
+                           .runs = 1,
+                           .pressing = true};
   EXPECT_EQ(pace.Next(look), look.due);
   EXPECT_EQ(Wait(pace, look), kCalmPeriod);
 }
 
 TEST(Pace, ALongSliceDoesNotDelayNoticingABlockedFiber) {
   Pace pace(kStall);
-  EXPECT_LE(Wait(pace, {.now = kNow, .pressing = true}), kCalmPeriod);
+  EXPECT_LE(Wait(pace, {.now = kStart, .pressing = true}), kCalmPeriod);
 }
 
 }  // namespace

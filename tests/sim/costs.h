@@ -13,7 +13,8 @@ inline constexpr int64_t kSyscallCost = 500;
 inline constexpr int64_t kSwitchCost = 2'100;  // Between two threads.
 inline constexpr int64_t kWakeCost = 1'000;    // Besides the switch.
 inline constexpr int64_t kMoveCost = 6'600;    // Pinning to another CPU.
-inline constexpr int64_t kLookCost = 800;  // 6 us with its wake and switches.
+inline constexpr int64_t kLookCost =
+    4'800;  // 10 us with its wake and switches.
 inline constexpr int64_t kSpawnCost = 100;
 inline constexpr int64_t kIdleExitCost = 3'300;
 

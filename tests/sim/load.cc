@@ -27,8 +27,9 @@ Load Requests(std::string name, int slots, double per_second_and_slot,
   return load;
 }
 
-Load Mixed(int slots, double per_second_and_slot) {
-  return Requests("mixed", slots, per_second_and_slot,
+Load Mixed(int slots, int per_second_and_slot) {
+  return Requests("mixed-" + std::to_string(per_second_and_slot), slots,
+                  per_second_and_slot,
                   {{.compute = 3 * kMs}, {.block = 5 * kMs}});
 }
 
@@ -75,7 +76,9 @@ Load Tree(int slots) {
 
 std::vector<Load> AllLoads(int slots) {
   return {Requests("short-only", slots, 8000, {}),
+          Mixed(slots, 7000),
           Mixed(slots),
+          Mixed(slots, 13000),
           BlockThenCompute(slots),
           BesideBatch(slots),
           BesideEndless(slots),

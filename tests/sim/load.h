@@ -45,7 +45,7 @@ struct Load {
 Load Requests(std::string name, int slots, double per_second_and_slot,
               const std::vector<Work>& rare);
 // 1% compute 3 ms and 1% block 5 ms.
-Load Mixed(int slots, double per_second_and_slot = 8000);
+Load Mixed(int slots, int per_second_and_slot = 8000);
 // 1% block 1 ms and then compute 3 ms.
 Load BlockThenCompute(int slots);
 // 100 jobs of 2 ms for each slot, all at once.

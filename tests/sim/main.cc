@@ -7,8 +7,10 @@
 #include "tests/sim/load.h"
 #include "tests/sim/simulate.h"
 
-int main(int argc, char** argv) {
-  using namespace baton::sim;
+namespace baton::sim {
+namespace {
+
+int Main(int argc, char** argv) {
   std::vector<int> counts;
   for (int i = 1; i < argc; ++i) {
     char* end = nullptr;
@@ -38,4 +40,10 @@ int main(int argc, char** argv) {
                   100 * result.idle_beside_work, result.imbalance);
     }
   }
+  return 0;
 }
+
+}  // namespace
+}  // namespace baton::sim
+
+int main(int argc, char** argv) { return baton::sim::Main(argc, argv); }

@@ -44,15 +44,19 @@ void Scheduler::Look(Slot& slot) {
 void Scheduler::RoundOfLoose(Slot& slot) {
   const bool recheck = now() >= slot.next_recheck;
   if (recheck) slot.next_recheck = now() + internal::kCalmPeriod;
+  int computing_left = recheck ? 1 : 0;
+  int asleep_left = recheck ? internal::kFollowers : 0;
   const bool many = std::ranges::count_if(slot.loose, &Fiber::computing_since) >
                     internal::kFreelyOpen;
+  std::ranges::stable_sort(slot.loose, {}, &Fiber::pulse_at);
   for (Fiber* fiber : slot.loose) {
-    if ((fiber->seen && !recheck) || 3 * (now() - fiber->pulse_at) < kPeriod) {
+    const bool computed = fiber->computing_since != 0;
+    if (3 * (now() - fiber->pulse_at) < kPeriod) break;
+    if (fiber->seen && (computed ? computing_left : asleep_left)-- <= 0) {
       continue;
     }
-    const bool exact = many && fiber->computing_since != 0;
     const bool ran = TakePulse(*fiber);
-    Record(*fiber, exact ? fiber->worker->runnable : ran);
+    Record(*fiber, many && computed ? fiber->worker->runnable : ran);
   }
 }
 
