@@ -8,7 +8,8 @@
 
 namespace baton::sim {
 
-// Measured one by one, on two virtual CPUs.
+// From measurements of single operations on two virtual CPUs, but for a
+// spawn's, which is a guess.
 inline constexpr int64_t kSyscallCost = 500;
 inline constexpr int64_t kSwitchCost = 2'100;  // Between two threads.
 inline constexpr int64_t kWakeCost = 1'000;    // Besides the switch.
@@ -19,7 +20,7 @@ inline constexpr int64_t kSpawnCost = 100;
 inline constexpr int64_t kIdleExitCost = 3'300;
 
 // Fitted to the benchmark's short-only load on one slot.
-inline constexpr int64_t kRequestCost = 20'000;  // Its poll, read and write.
+inline constexpr int64_t kRequestCost = 17'000;  // Its poll, read and write.
 
 // The kernel's tick, at HZ=250.
 inline constexpr int64_t kTick = 4'000'000;

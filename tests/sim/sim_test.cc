@@ -14,6 +14,9 @@
 namespace baton::sim {
 namespace {
 
+// Most are followers, of which a slot keeps as many as its bursts have needed.
+constexpr int kThreadsToServe = internal::kMostFollowers / 2;
+
 TEST(Kernel, SharesACpuFairly) {
   Kernel kernel(1);
   std::array<Thread, 4> threads;
@@ -66,7 +69,7 @@ TEST_P(Slots, ShortRequestsPassLongAndBlockingOnes) {
     const Result result = Of(load);
     EXPECT_LT(result.p99, kMs);  // A long one takes three.
     EXPECT_LT(result.worst, 3 * kTick);
-    EXPECT_LE(result.peak_threads, (internal::kFollowers + 12) * slots_);
+    EXPECT_LE(result.peak_threads, kThreadsToServe * slots_);
     EXPECT_LT(result.idle_beside_work, 0.1);
     EXPECT_LT(result.imbalance, 1.3);
   }
@@ -77,7 +80,7 @@ TEST_P(Slots, NeitherRequestsNorEndlessFibersStarve) {
   EXPECT_EQ(result.unstarted_jobs, 0);
   EXPECT_LT(result.p50, internal::kDefaultSlice);
   EXPECT_LT(result.worst, 4 * kTick);  // One for each endless fiber.
-  EXPECT_LE(result.peak_threads, (internal::kFollowers + 12) * slots_);
+  EXPECT_LE(result.peak_threads, kThreadsToServe * slots_);
 }
 
 TEST_P(Slots, RequestsDoNotWaitForABatchToEnd) {
