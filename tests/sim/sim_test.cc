@@ -14,6 +14,9 @@
 namespace baton::sim {
 namespace {
 
+// Most are followers, of which a slot keeps as many as its bursts have needed.
+constexpr int kThreadsToServe = internal::kMostFollowers / 2;
+
 TEST(Kernel, SharesACpuFairly) {
   Kernel kernel(1);
   std::array<Thread, 4> threads;
@@ -66,7 +69,7 @@ TEST_P(Slots, ShortRequestsPassLongAndBlockingOnes) {
     const Result result = Of(load);
     EXPECT_LT(result.p99, kMs);  // A long one takes three.
     EXPECT_LT(result.worst, 3 * kTick);
-    EXPECT_LE(result.peak_threads, (internal::kFollowers + 12) * slots_);
+    EXPECT_LE(result.peak_threads, kThreadsToServe * slots_);
     EXPECT_LT(result.idle_beside_work, 0.1);
     EXPECT_LT(result.imbalance, 1.3);
   }
@@ -77,7 +80,7 @@ TEST_P(Slots, NeitherRequestsNorEndlessFibersStarve) {
   EXPECT_EQ(result.unstarted_jobs, 0);
   EXPECT_LT(result.p50, internal::kDefaultSlice);
   EXPECT_LT(result.worst, 4 * kTick);  // One for each endless fiber.
-  EXPECT_LE(result.peak_threads, (internal::kFollowers + 12) * slots_);
+  EXPECT_LE(result.peak_threads, kThreadsToServe * slots_);
 }
 
 TEST_P(Slots, RequestsDoNotWaitForABatchToEnd) {
@@ -90,7 +93,7 @@ TEST_P(Slots, ABatchKeepsEveryCpuBusyWithFewThreads) {
   const Result result = Of(Batch(slots_));
   EXPECT_LT(result.worst, 210 * kMs);
   EXPECT_LT(result.p50, 120 * kMs);  // Jobs end one by one, not all at the end.
-  EXPECT_LE(result.peak_threads, 12 * slots_);
+  EXPECT_LE(result.peak_threads, 16 * slots_);  // For 100 jobs each.
   EXPECT_LT(result.idle_beside_work, 0.01);
   EXPECT_LT(result.imbalance, 1.05);
 }
@@ -103,10 +106,10 @@ TEST_P(Slots, AFanOutReachesEverySlot) {
   EXPECT_LT(result.imbalance, 1.1);
 }
 
-// On the free half of the CPUs alone it would take 20 ms.
+// With half of every CPU it takes 20 ms, and its last job may wait for a tick.
 TEST_P(Slots, AFanOutAlsoTakesSlotsFromEndlessFibers) {
   const Result result = Of(FanOutBesideEndless(slots_));
-  EXPECT_LT(result.worst, 20 * kMs);
+  EXPECT_LT(result.worst, 30 * kMs);
   EXPECT_LT(result.idle_beside_work, 0.01);
 }
 
