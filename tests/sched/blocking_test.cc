@@ -256,8 +256,11 @@ ISOLATED_TEST(Region, NestsAndAllowsBatonCallsAndGivesUpThePin) {
       EXPECT_TRUE(baton::SleepFor(absl::Microseconds(100)));
       EXPECT_EQ(CountLeaves(3), 8);
       EXPECT_EQ(CpusOf(), cpus);
-      Await([] { return GetStats().idle_slots == 1; });
-      EXPECT_EQ(GetStats().blocked, 1);
+      // A child that lost its slot counts for a moment after it is joined.
+      Await([] {
+        const Stats stats = GetStats();
+        return stats.idle_slots == 1 && stats.blocked == 1;
+      });
     }
     EXPECT_EQ(GetStats().running, 1);
     EXPECT_EQ(CpusOf().size(), 1);
