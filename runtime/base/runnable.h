@@ -8,12 +8,15 @@
 #include <cstdint>
 #include <utility>
 
+#include "baton/priority.h"
+
 namespace baton::internal {
 
 struct Runnable {
   Runnable* queue_next = nullptr;  // First, since it is also an lfstack node.
   int64_t queued_at = 0;           // Zero unless this wait is being timed.
   bool is_job = true;
+  Priority priority = Priority::kNormal;  // Never kInherit.
 };
 
 // Lives in a block from block_pool.h. A joiner may claim a job that is still

@@ -35,6 +35,7 @@ _LIBRARIES = {
         header = "boost/fiber/all.hpp",
         linkopts = ["-lboost_fiber", "-lboost_context"],
     ),
+    "gc": _library("libgc-dev", ["bdw-gc"]),
     "gtest": _library("libgmock-dev", ["gmock"]),
     "gtest_main": _library("libgmock-dev", ["gmock_main"]),
     "http_parser": _library(
@@ -43,14 +44,19 @@ _LIBRARIES = {
         linkopts = ["-lhttp_parser"],
     ),
     "httplib": _library("libcpp-httplib-dev", ["cpp-httplib"]),
+    "jemalloc": _library("libjemalloc-dev", ["jemalloc"]),
     "json": _library("nlohmann-json3-dev", ["nlohmann_json"]),
     "libbpf": _library("libbpf-dev", ["libbpf"]),
     "libdw": _library("libdw-dev", ["libdw"]),
+    "openssl": _library("libssl-dev", ["openssl"]),
+    "python": _library("libpython3-dev", ["python3-embed"]),
     "relacy": _library("relacy-dev", header = "relacy/relacy.hpp"),
     "sdt": _library("systemtap-sdt-dev", header = "sys/sdt.h"),
     "seccomp": _library("libseccomp-dev", ["libseccomp"]),
+    "sqlite": _library("libsqlite3-dev", ["sqlite3"]),
     "tbb": _library("libtbb-dev", ["tbb"]),
     "urcu": _library("liburcu-dev", URCU_MODULES),
+    "zstd": _library("libzstd-dev", ["libzstd"]),
 }
 
 # A missing library fails in analysis, so only targets that need it fail.

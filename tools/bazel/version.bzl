@@ -1,3 +1,3 @@
 """The release number, for `baton --version`, the library and the packages."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

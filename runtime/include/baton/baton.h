@@ -14,6 +14,7 @@
 #include "baton/notification.h"
 #include "baton/parallel_for.h"
 #include "baton/preempt.h"
+#include "baton/priority.h"
 #include "baton/runtime.h"
 #include "baton/scope.h"
 #include "baton/select.h"
