@@ -27,7 +27,7 @@ void Backlog::Branched(Kind kind, int64_t now) {
 
 bool Backlog::WithholdLocked(Job* entry, int joins, int64_t now) {
   const Guard guard(lock_);
-  const int lane = admission_.Withhold(entry->kind, joins, now);
+  const int lane = admission_.Withhold(KindOf(*entry), joins, now);
   if (lane == Admission::kNoLane) {
     in_use_.store(!admission_.Unused(joins), std::memory_order_relaxed);
     return false;
@@ -40,7 +40,25 @@ bool Backlog::WithholdLocked(Job* entry, int joins, int64_t now) {
 Job* Backlog::Release(int joins, int64_t now) {
   const Guard guard(lock_);
   const int lane = admission_.Release(joins, now);
-  return lane != Admission::kNoLane ? Pop(lane) : nullptr;
+  return lane != Admission::kNoLane ? Pop(lanes_[lane]) : nullptr;
+}
+
+void Backlog::WithholdBackground(Job* entry) {
+  const Guard guard(lock_);
+  background_.Push(entry);
+  size_.fetch_add(1, std::memory_order_relaxed);
+}
+
+Job* Backlog::ReleaseBackground(int64_t now) {
+  const Guard guard(lock_);
+  if (background_.empty() || now < admission_.background_due()) return nullptr;
+  if (!IsStale(background_.front())) admission_.BackgroundStarted(now);
+  return Pop(background_);
+}
+
+void Backlog::BackgroundRunEnded() {
+  const Guard guard(lock_);
+  admission_.BackgroundRunEnded();
 }
 
 Job* Backlog::StealFor(Backlog& thief, int64_t now) {
@@ -49,7 +67,7 @@ Job* Backlog::StealFor(Backlog& thief, int64_t now) {
     {
       const Guard guard(lock_);
       if (lanes_[lane].empty()) continue;
-      kind = static_cast<Job*>(lanes_[lane].front())->kind;
+      kind = KindOf(*static_cast<Job*>(lanes_[lane].front()));
     }
     {
       const Guard guard(thief.lock_);
@@ -58,14 +76,22 @@ Job* Backlog::StealFor(Backlog& thief, int64_t now) {
     const Guard guard(lock_);
     if (lanes_[lane].empty()) continue;
     admission_.Stolen(lane);
-    return Pop(lane);
+    return Pop(lanes_[lane]);
   }
-  return nullptr;
+  if (empty()) return nullptr;
+  {
+    const Guard guard(thief.lock_);
+    if (now < thief.admission_.background_due() || !thief.empty()) {
+      return nullptr;
+    }
+  }
+  const Guard guard(lock_);
+  return background_.empty() ? nullptr : Pop(background_);
 }
 
-Job* Backlog::Pop(int lane) {
+Job* Backlog::Pop(RunList& list) {
   size_.fetch_sub(1, std::memory_order_relaxed);
-  return static_cast<Job*>(lanes_[lane].Pop());
+  return static_cast<Job*>(list.Pop());
 }
 
 }  // namespace baton::internal

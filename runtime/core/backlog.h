@@ -1,6 +1,6 @@
-// The jobs that one slot withholds while others of their kind are open. The
-// rules are in policy/admission.h. Any thread may call; `joins` is the depth of
-// the slot's stack of joins.
+// The jobs that one slot withholds, while others of their kind are open or
+// because they are background work. The rules are in policy/admission.h. Any
+// thread may call; `joins` is the depth of the slot's stack of joins.
 
 #ifndef BATON_RUNTIME_CORE_BACKLOG_H_
 #define BATON_RUNTIME_CORE_BACKLOG_H_
@@ -15,6 +15,11 @@
 #include "runtime/policy/admission.h"
 
 namespace baton::internal {
+
+// Jobs of different classes never hold each other back.
+inline Kind KindOf(const Job& job) {
+  return job.kind + static_cast<Kind>(job.priority);
+}
 
 class Backlog {
  public:
@@ -40,18 +45,30 @@ class Backlog {
     const Guard guard(lock_);
     return admission_.NextRelease(joins, now);
   }
+
+  // The same three for background jobs, which must then pass Withhold too.
+  void WithholdBackground(Job* entry);
+  Job* ReleaseBackground(int64_t now);
+  int64_t NextBackground() {
+    if (empty()) return kNever;
+    const Guard guard(lock_);
+    return background_.empty() ? kNever : admission_.background_due();
+  }
+  void BackgroundRunEnded();
+
   // An entry that `thief`, which has no joins, would start; or null.
   Job* StealFor(Backlog& thief, int64_t now);
 
  private:
   bool WithholdLocked(Job* entry, int joins, int64_t now);
-  Job* Pop(int lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  Job* Pop(RunList& list) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   std::atomic<bool> in_use_{false};
   std::atomic<int64_t> size_{0};
   LeafLock lock_;
   Admission admission_ ABSL_GUARDED_BY(lock_);
   std::array<RunList, Admission::kLanes> lanes_ ABSL_GUARDED_BY(lock_);
+  RunList background_ ABSL_GUARDED_BY(lock_);
 };
 
 }  // namespace baton::internal

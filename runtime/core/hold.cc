@@ -10,6 +10,8 @@
 namespace baton::internal {
 namespace {
 
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
 bool ToScheduling(Slot& slot, uint64_t word) {
   return slot.word.compare_exchange_strong(
       word, MakeWord(EpochOf(word), SlotState::kScheduling));
@@ -43,10 +45,10 @@ Hold Hold::Retake(Slot& slot, uint64_t run, const Pulse& pulse) {
   Chaos();
   const Guard guard(slot.loose.lock);
   if (!ToScheduling(slot, run)) return {};
-  Worker& holder = *slot.holder.load(std::memory_order_relaxed);
+  Worker& holder = *slot.holder.load(kRelaxed);
   holder.long_run.pulse = pulse.Unjudged();
   slot.loose.Add(holder);
-  holder.state.store(FiberState::kRetaken, std::memory_order_relaxed);
+  holder.state.store(FiberState::kRetaken, kRelaxed);
   // In the modes that stop fibers, it queues for a slot at its next baton call.
   if (runtime.config->stops_fibers()) holder.attention.store(true);
   slot.counters.Add(Counter::kRetakes);
@@ -55,9 +57,7 @@ Hold Hold::Retake(Slot& slot, uint64_t run, const Pulse& pulse) {
   return Hold(slot);
 }
 
-void Hold::Begin(Worker& worker, bool on_spare_time) && {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
-  Slot& slot = *std::exchange(slot_, nullptr);
+uint64_t Hold::NextRun(Slot& slot, Worker& worker, FiberState state) const {
   const uint64_t word = slot.word.load(kRelaxed);
   BATON_CHECK(StateOf(word) == SlotState::kScheduling);
   BATON_CHECK(worker.job != nullptr && worker.run.load() == 0);
@@ -67,10 +67,28 @@ void Hold::Begin(Worker& worker, bool on_spare_time) && {
   worker.arrived.store(false, kRelaxed);
   worker.run_start = now_;
   worker.attention.store(false, kRelaxed);
-  worker.Show(FiberState::kRunning, now_);
+  worker.Show(state, now_);
+  return run;
+}
+
+void Hold::BeginLoose(Worker& worker) {
+  const Guard guard(slot_->loose.lock);
+  const uint64_t run = NextRun(*slot_, worker, FiberState::kRetaken);
+  slot_->word.store(MakeWord(EpochOf(run), SlotState::kScheduling), kRelaxed);
+  worker.long_run.pulse = {};
+  slot_->loose.Add(worker);
+}
+
+void Hold::Begin(Worker& worker, bool on_spare_time) && {
+  Slot& slot = *std::exchange(slot_, nullptr);
+  const uint64_t run = NextRun(slot, worker, FiberState::kRunning);
+  const bool high = worker.priority == Priority::kHigh;
   slot.holder.store(&worker, std::memory_order_release);
   slot.run_start.store(now_, kRelaxed);
   slot.on_spare_time.store(on_spare_time, kRelaxed);
+  slot.high.store(high, kRelaxed);
+  // If high work waits already, this run is its class's share.
+  slot.outrankable.store(!high && !slot.queues.HasHigh(), kRelaxed);
   slot.word.store(run, std::memory_order_release);
   Fence();
   Chaos();
@@ -82,7 +100,7 @@ void Hold::Begin(Worker& worker, bool on_spare_time) && {
 
 Hold Hold::Release() && {
   Slot& slot = *std::exchange(slot_, nullptr);
-  const uint64_t word = slot.word.load(std::memory_order_relaxed);
+  const uint64_t word = slot.word.load(kRelaxed);
   BATON_CHECK(StateOf(word) == SlotState::kScheduling);
   slot.word.store(MakeWord(EpochOf(word), SlotState::kIdle),
                   std::memory_order_release);
@@ -91,7 +109,7 @@ Hold Hold::Release() && {
   Chaos();
   CoverBacklog(slot, now_);
   // The kernel may pass over whoever brings the next work.
-  if (slot.contended.load(std::memory_order_relaxed)) AlertWatchdog(slot);
+  if (slot.contended.load(kRelaxed)) AlertWatchdog(slot);
   if (!NewWorkWaits(slot, now_) && slot.queues.preempted.empty() &&
       FindVictim(slot) == nullptr) {
     return {};

@@ -61,11 +61,16 @@ class [[nodiscard]] Hold {
   // if that thread never runs.
   void Begin(Worker& worker, bool on_spare_time) &&;
 
+  // Begins a run that is loose from the start, and keeps the slot.
+  void BeginLoose(Worker& worker);
+
   // Leaves the slot idle. If work has turned up, claims and returns it again.
   Hold Release() &&;
 
  private:
   explicit Hold(Slot& slot) : slot_(&slot), now_(kernel::Now()) {}
+
+  uint64_t NextRun(Slot& slot, Worker& worker, FiberState state) const;
 
   Slot* slot_ = nullptr;
   int64_t now_ = 0;

@@ -12,6 +12,7 @@
 #include "baton/internal/list.h"
 #include "runtime/base/check.h"
 #include "runtime/core/worker.h"
+#include "runtime/policy/spin_budget.h"
 
 namespace baton::internal {
 
@@ -40,6 +41,8 @@ class LooseSet {
   // Also held around the CAS that retakes the slot, so a fiber that finds its
   // slot gone and takes this lock finds itself here.
   RankedLock<Rank::kLooseSet> lock;
+  // Whether asking /proc has lately shown that a sleeper was none.
+  SpinBudget doubts ABSL_GUARDED_BY(lock);
 
  private:
   static Seen SeenOf(const Worker& worker) {

@@ -82,22 +82,56 @@ class JobQueue {
   Inbox inbox_;
 };
 
+// For the high or the normal class.
+struct ClassQueues {
+  bool empty() const { return woken.empty() && jobs.empty() && joins.empty(); }
+
+  WorkerList woken;  // First in, first out.
+  WorkerList joins;  // A stack of fibers that resume depth first.
+  alignas(64) JobQueue jobs;
+};
+
 struct RunQueues {
+  // Background jobs pass through the normal queue, on their way to the backlog.
+  ClassQueues& of(Priority priority) {
+    if (priority != Priority::kHigh) return normal;
+    if (!uses_high()) high_in_use.store(true, std::memory_order_relaxed);
+    return high;
+  }
+  WorkerList& woken_of(Priority priority) {
+    return priority == Priority::kBackground ? background : of(priority).woken;
+  }
+
+  // Until the program first does, nobody looks at the high queues.
+  static bool uses_high() {
+    return high_in_use.load(std::memory_order_relaxed);
+  }
+  bool HasHigh() const { return uses_high() && !high.empty(); }
+  // Whether work of a higher class is queued.
+  bool Outranks(Priority priority) const {
+    return priority != Priority::kHigh &&
+           (HasHigh() || (priority == Priority::kBackground && !normal.empty()));
+  }
+  int joins() const { return normal.joins.size() + high.joins.size(); }
+
   // What another slot could take.
   bool HasStealable() const {
-    return next.offered() || !woken.empty() || !jobs.empty() ||
-           !joins.empty() || !preempted.empty();
+    return next.offered() || !normal.empty() || !background.empty() ||
+           !preempted.empty() || HasHigh();
   }
   // Anything but a preempted fiber.
   bool HasNew() const {
-    return !next.empty() || !woken.empty() || !jobs.empty() || !joins.empty();
+    return !next.empty() || !normal.empty() || !background.empty() || HasHigh();
   }
 
+  // Set before the push, and so published by the same fence.
+  static inline std::atomic<bool> high_in_use{false};
+
   RunNext next;
-  WorkerList woken;      // First in, first out.
-  WorkerList joins;      // A stack of fibers that resume depth first.
-  WorkerList preempted;  // First in, first out.
-  alignas(64) JobQueue jobs;
+  WorkerList background;  // Woken. First in, first out.
+  WorkerList preempted;   // First in, first out.
+  ClassQueues normal;
+  ClassQueues high;
 };
 
 }  // namespace baton::internal

@@ -61,6 +61,7 @@ struct Runtime {
   // Written when work crosses from slot to slot; see wake.h.
   alignas(64) SlotSet<kSlotLimit> available;
   alignas(64) SlotSet<kSlotLimit> surplus;
+  alignas(64) SlotSet<kSlotLimit> urgent;  // High work waits there.
   alignas(64) std::atomic<int> spinners{0};
 
   alignas(64) kernel::Permit spawner_permit;

@@ -13,6 +13,7 @@
 #ifndef BATON_RUNTIME_CORE_SLOT_H_
 #define BATON_RUNTIME_CORE_SLOT_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -57,7 +58,9 @@ class Slot {
   // It has sockets, and no thread waits for them.
   bool unpolled() const { return sockets.load() > 0 && followers.load() == 0; }
   int64_t NextRelease(int64_t now) {
-    return backlog.NextRelease(queues.joins.size(), now);
+    return backlog.empty() ? kNever
+                           : std::min(backlog.NextRelease(queues.joins(), now),
+                                      backlog.NextBackground());
   }
 
   // Written by the spawner.
@@ -70,8 +73,10 @@ class Slot {
   alignas(64) std::atomic<uint64_t> word;
   std::atomic<Worker*> holder{nullptr};
   std::atomic<int64_t> run_start{0};
-  // A preempted fiber runs for lack of others, so new work may cut it short.
+  // It runs for lack of others, or is outranked: new work may cut it short.
   std::atomic<bool> on_spare_time{false};
+  std::atomic<bool> high{false};         // The holder's class.
+  std::atomic<bool> outrankable{false};  // High work would put it on spare time.
 
   // Who will notice if the holder overruns or blocks; see wake.h.
   std::atomic<bool> ticking{false};

@@ -1,6 +1,7 @@
 #include "runtime/core/thread_pool.h"
 
 #include "runtime/core/slot_table.h"
+#include "runtime/policy/threads.h"
 
 namespace baton::internal {
 
@@ -20,6 +21,7 @@ Worker* ThreadPool::Take(Slot& slot) {
 }
 
 void ThreadPool::Put(Worker& worker, Slot* slot) {
+  if (worker.demoted) return demoted_.PushBack(&worker);
   const bool cached =
       slot != nullptr && !slot->retired.load(std::memory_order_relaxed);
   (cached ? slot->cache : spares_).PushBack(&worker);
@@ -44,7 +46,7 @@ bool ThreadPool::HasRoom() const {
 
 void ThreadPool::Defer(Job* entry) {
   lock_.lock();
-  entries_.Push(entry);
+  EntriesOf(entry->priority).Push(entry);
   const bool first = deferred_.fetch_add(1) == 0;
   lock_.unlock();
   if (first) runtime.spawner_permit.Resume();
@@ -70,7 +72,26 @@ Job* ThreadPool::TakeClaimed() {
 
 Job* ThreadPool::TakeEntry() {
   const Guard guard(lock_);
-  auto* entry = static_cast<Job*>(entries_.Pop());
+  const size_t first = FirstClassForThread(entries_taken());
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (Job* entry = Pop(entries_[(first + i) % entries_.size()])) return entry;
+  }
+  return nullptr;
+}
+
+Job* ThreadPool::TakeBackgroundEntry() {
+  const Guard guard(lock_);
+  return Pop(EntriesOf(Priority::kBackground));
+}
+
+bool ThreadPool::HasBackgroundEntry() {
+  if (!has_deferred()) return false;
+  const Guard guard(lock_);
+  return !EntriesOf(Priority::kBackground).empty();
+}
+
+Job* ThreadPool::Pop(RunList& entries) {
+  auto* entry = static_cast<Job*>(entries.Pop());
   if (entry == nullptr) return nullptr;
   deferred_.fetch_sub(1, std::memory_order_relaxed);
   if (!entry->stale()) entries_taken_.fetch_add(1, std::memory_order_relaxed);

@@ -8,6 +8,7 @@
 #ifndef BATON_RUNTIME_CORE_THREAD_POOL_H_
 #define BATON_RUNTIME_CORE_THREAD_POOL_H_
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -28,6 +29,9 @@ class ThreadPool {
   // a slot looks at CanStartDeferred.
   void Put(Worker& worker, Slot* slot);
   WorkerList& spares() { return spares_; }
+  // Those that have carried a background fiber, and can carry no other kind.
+  // Take never returns one, and Put sends them here.
+  WorkerList& demoted() { return demoted_; }
 
   // Keeps a queue entry until there is a thread. A joiner may still claim it.
   void Defer(Job* entry);
@@ -36,7 +40,8 @@ class ThreadPool {
   void DeferClaimed(Job* job);
   // Null if there is none.
   Job* TakeClaimed();
-  Job* TakeEntry();
+  Job* TakeEntry();  // The oldest of the highest class, mostly.
+  Job* TakeBackgroundEntry();
 
   bool has_deferred() const {
     return deferred_.load(std::memory_order_relaxed) != 0;
@@ -44,6 +49,7 @@ class ThreadPool {
   bool has_claimed() const {
     return claimed_.load(std::memory_order_relaxed) != nullptr;
   }
+  bool HasBackgroundEntry();
   uint64_t entries_taken() const {
     return entries_taken_.load(std::memory_order_relaxed);
   }
@@ -65,14 +71,19 @@ class ThreadPool {
 
  private:
   Slot* FindStocked(const Slot& slot);
+  RunList& EntriesOf(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    return entries_[static_cast<int>(priority) - 1];
+  }
+  Job* Pop(RunList& entries) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   alignas(64) std::atomic<int> limit_{0};
   std::atomic<int64_t> deferred_{0};
   std::atomic<uint64_t> entries_taken_{0};
   std::atomic<Job*> claimed_{nullptr};  // Written under the lock.
   LeafLock lock_;
-  RunList entries_ ABSL_GUARDED_BY(lock_);
+  std::array<RunList, 3> entries_ ABSL_GUARDED_BY(lock_);
   alignas(64) WorkerList spares_;            // Never pinned so far.
+  alignas(64) WorkerList demoted_;
   alignas(64) SlotSet<kSlotLimit> stocked_;  // Their caches have a thread.
 };
 

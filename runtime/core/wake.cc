@@ -22,6 +22,18 @@ Slot* FindIdle(const Slot& slot, bool skip_summoned) {
   });
 }
 
+// High work waits on a held slot. The watchdog takes that from a lower holder,
+// unless the program has asked for long slices. Other slots may help too.
+void CoverHighWork(Slot& slot) {
+  if (slot.outrankable.load(std::memory_order_relaxed) &&
+      runtime.config->slice <= kCalmPeriod &&
+      slot.outrankable.exchange(false, std::memory_order_relaxed)) {
+    slot.on_spare_time.store(true, std::memory_order_relaxed);
+    WakeWatchdog(slot);
+  }
+  runtime.urgent.Add(slot.index);
+}
+
 }  // namespace
 
 bool NewWorkWaits(Slot& slot, int64_t now) {
@@ -57,6 +69,7 @@ void Cover(Slot& slot) {
       slot.queues.HasStealable() || thread_pool.CanStartDeferred(slot);
   const bool unpolled = slot.unpolled();
   const bool wary = slot.wary();
+  if (slot.queues.HasHigh()) CoverHighWork(slot);
   if (spare) Offer(slot);
   const bool few_follow =
       slot.sockets.load() > 0 && slot.followers.load() < kFollowers / 2;
@@ -104,6 +117,13 @@ Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take) {
 Slot* FindVictim(const Slot& thief) {
   return FindVictim(thief,
                     [](Slot& other) { return other.queues.HasStealable(); });
+}
+
+Slot* FindUrgent(const Slot& thief) {
+  return FindNear(thief, runtime.urgent, &Seat::steal_from, [](Slot& other) {
+    const auto waits = [&] { return other.queues.HasHigh(); };
+    return waits() || runtime.urgent.RemoveUnless(other.index, waits);
+  });
 }
 
 void PassWakeOn(const Slot& slot) {

@@ -67,6 +67,9 @@ Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take);
 // One that has work which any slot would take, or null.
 Slot* FindVictim(const Slot& thief);
 
+// The nearest other slot on which high work waits, or null.
+Slot* FindUrgent(const Slot& thief);
+
 // For a slot that others may have left their work to, and that will not now
 // look for it.
 void PassWakeOn(const Slot& slot);

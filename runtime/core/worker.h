@@ -56,6 +56,7 @@ struct ThreadState {
   bool brief = false;          // The fiber's last run was very short.
   bool was_preempted = false;  // Since it last waited.
   bool stack_used = false;
+  bool demoted = false;  // For good, so it carries only background fibers.
   int blocking_regions = 0;
   uint32_t signals_awaited = 0;
   std::atomic<bool> searching{false};  // It holds a slot, though it is queued.

@@ -9,6 +9,7 @@
 #include "runtime/core/runtime.h"
 #include "runtime/core/wake.h"
 #include "runtime/entry/interlude.h"
+#include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 #include "runtime/watch/stopper.h"
 
@@ -26,7 +27,7 @@ void Rejoin(Hold hold, Worker& self) {
     return Arrive(self, false);
   }
   self.Show(FiberState::kRunnable, kernel::Now());
-  home.queues.woken.PushBack(&self);
+  Push(home, &self);
   Announce(home);
   Suspend({}, self, nullptr);
 }
@@ -37,7 +38,7 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
   Slot& slot = hold ? hold.slot() : HomeOf(self);
   Found next;
   if (hold) {
-    slot.queues.jobs.Refill();
+    slot.queues.of(self.priority).jobs.Refill();
     // What this fiber readied goes first, however long the fiber has run.
     if (preempted) hold->order.StartChain(hold.now());
     next = Search(hold, self, nullptr, false);
@@ -48,16 +49,22 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
   }
 
   const int64_t now = hold ? hold.now() : kernel::Now();
+  const bool background = self.priority == Priority::kBackground;
   self.searching.store(true, std::memory_order_relaxed);
   if (preempted) {
     slot.counters.Add(Counter::kPreemptions);
     BATON_PROBE(preempt, self.id(), slot.index, by_signal ? 1 : 0);
     self.Show(FiberState::kPreempted, now);
-    slot.queues.preempted.PushBack(&self);
+    (background ? slot.queues.background : slot.queues.preempted)
+.PushBack(&self);
   } else {
-    BATON_PROBE(release, self.id(), slot.index);
+    BATON_PROBE(release, self.id(), slot.index, 0);
     self.Show(FiberState::kRunnable, now);
-    slot.queues.jobs.PushBehind(&self);
+    if (background) {
+      Push(slot, &self);
+    } else {
+      slot.queues.of(self.priority).jobs.PushBehind(&self);
+    }
   }
   hold ? HandOff(std::move(hold), next, &self) : Announce(slot);
   self.searching.store(false, std::memory_order_relaxed);
@@ -76,10 +83,9 @@ void Answer(bool by_signal) {
   const uint64_t run = self->run.load(std::memory_order_relaxed);
   const bool asked = self->run_to_stop.load(std::memory_order_relaxed) == run;
   if (!runtime.config->stops_fibers()) {
-    if (asked)
-      Dispatch(Hold::Retake(
-          *self->slot, run,
-          {kernel::ThreadCpuTime(self->thread_id()), kernel::Now()}));
+    if (!asked) return;
+    const Pulse pulse(kernel::ThreadCpuTime(self->thread_id()), kernel::Now());
+    Dispatch(Hold::Retake(*self->slot, run, pulse));
   } else if (asked) {
     GiveWay(*self, true, by_signal);
   } else if (HoldsSlot(*self)) {
@@ -121,7 +127,7 @@ BlockingRegion::BlockingRegion() {
   const internal::Interlude interlude;
   if (self->blocking_regions++ != 0) return;
   Hold hold = EndRun(*self);
-  BATON_PROBE(release, self->id(), self->slot->index);
+  BATON_PROBE(release, self->id(), self->slot->index, 1);
   self->Show(internal::FiberState::kBlocking, kernel::Now());
   if (hold) {
     internal::Slot& slot = hold.slot();

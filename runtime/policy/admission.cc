@@ -50,6 +50,10 @@ int Admission::Release(int joins, int64_t now) {
   return kNoLane;
 }
 
+void Admission::BackgroundStarted(int64_t now) {
+  background_due_ = now + std::min(slice_, kCalmPeriod);
+}
+
 bool Admission::Admits(Kind kind, int joins, int64_t now) const {
   const int index = Find(kind);
   return index == kNoLane || (lanes_[index].withheld == 0 &&

@@ -9,6 +9,10 @@
 //
 // It is a pause and not a limit, because the open fibers may be endless, or
 // waiting for those that are withheld.
+//
+// A background fiber holds no slot, so nothing else keeps the next one from
+// starting at once. That waits until the run has ended, or has lasted long
+// enough to be judged.
 
 #ifndef BATON_RUNTIME_POLICY_ADMISSION_H_
 #define BATON_RUNTIME_POLICY_ADMISSION_H_
@@ -52,6 +56,10 @@ class Admission {
   // For a thief: the first job of `lane` has left it.
   void Stolen(int lane) { --lanes_[lane].withheld; }
 
+  void BackgroundStarted(int64_t now);
+  void BackgroundRunEnded() { background_due_ = 0; }
+  int64_t background_due() const { return background_due_; }
+
   bool Admits(Kind kind, int joins, int64_t now) const;
   // When Release will next succeed; INT64_MAX if nothing is withheld.
   int64_t NextRelease(int joins, int64_t now) const;
@@ -81,6 +89,7 @@ class Admission {
   int64_t slice_;
   std::array<Lane, kLanes> lanes_{};
   int last_released_ = 0;
+  int64_t background_due_ = 0;
 };
 
 }  // namespace baton::internal

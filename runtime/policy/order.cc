@@ -8,44 +8,68 @@
 namespace baton::internal {
 
 Source Order::Next(const Choices& choices, int64_t now) {
+  const bool high = choices.high.any();
+  const bool normal = choices.normal.any() || choices.preempted;
+  chain_start_ = now;
+  if (background_share_.Due(choices.background && (high || normal), slice_,
+                            now)) {
+    // One fiber, since it runs on beside those that come after it.
+    background_share_ = {};
+    return Source::kBackground;
+  }
+  if (choices.background && !high && !normal) return Source::kBackground;
+  high_ = !normal_share_.Due(high && normal, slice_, now) && high;
+
   if (std::exchange(preempted_ran_, false) || !choices.preempted) {
     preempted_since_ = now;
-  } else if (now - preempted_since_ >= kPreemptedShare * slice_) {
+  } else if (!high_ && now - preempted_since_ >= kShare * slice_) {
     preempted_ran_ = true;
-    chain_start_ = now;
     return Source::kPreempted;
   }
 
-  const bool turn_is_over = now - turn_start_ >= slice_;
-  const bool queues_turn = choices.joins != 0 && choices.queues != 0 &&
-                           queues_turn_ != turn_is_over &&
-                           !Deepened(choices.joins);
-  if (queues_turn != queues_turn_ || turn_is_over || choices.joins == 0) {
-    turn_start_ = now;
-  }
-  queues_turn_ = queues_turn;
-  depth_ = choices.joins;
-  chain_start_ = turn_start_;
-  if (choices.joins == 0) oldest_join_at_ = now;
-  return choices.joins == 0 || queues_turn ? NextQueue(choices.queues)
-                                           : NextJoin(choices.joins, now);
+  Turns& turns = turns_[high_];
+  const Source source =
+      turns.Next(high_ ? choices.high : choices.normal, slice_, now);
+  chain_start_ = turns.start;
+  return source;
 }
 
-Source Order::NextQueue(unsigned queues) {
-  if (queues == 0) return Source::kNone;
+bool Order::Share::Due(bool kept_waiting, int64_t slice, int64_t now) {
+  if (!kept_waiting) {
+    *this = {};
+  } else if (turn_start == INT64_MAX || (begun && now - turn_start >= slice)) {
+    *this = {.turn_start = now + kLeastShare * slice};
+  } else if (!begun && now >= turn_start) {
+    *this = {.turn_start = now, .begun = true};
+  }
+  return begun;
+}
+
+Source Order::Turns::Next(const ClassChoices& choices, int64_t slice,
+                          int64_t now) {
+  const bool is_over = now - start >= slice;
+  const bool was_queues_turn = queues_turn;
+  queues_turn = choices.joins != 0 && choices.queues != 0 &&
+                queues_turn != is_over && !Deepened(choices);
+  if (queues_turn != was_queues_turn || is_over || choices.joins == 0) {
+    start = now;
+  }
+  depth = choices.joins;
+  if (choices.joins == 0) oldest_join_at = now;
+
+  if (choices.joins != 0 && !queues_turn) {
+    // A branch that never ends must not starve those below it on the stack.
+    if (now - oldest_join_at < BranchPause(choices.joins, slice)) {
+      return Source::kNewestJoin;
+    }
+    oldest_join_at = now;
+    return Source::kOldestJoin;
+  }
+  if (choices.queues == 0) return Source::kNone;
   do {
-    last_queue_ = (last_queue_ + 1) % Choices::kQueues;
-  } while ((queues >> last_queue_ & 1) == 0);
-  return static_cast<Source>(last_queue_);
-}
-
-// A branch that never ends must not starve those below it on the stack.
-Source Order::NextJoin(int joins, int64_t now) {
-  if (now - oldest_join_at_ < BranchPause(joins, slice_)) {
-    return Source::kNewestJoin;
-  }
-  oldest_join_at_ = now;
-  return Source::kOldestJoin;
+    last_queue = (last_queue + 1) % ClassChoices::kQueues;
+  } while ((choices.queues >> last_queue & 1) == 0);
+  return static_cast<Source>(last_queue);
 }
 
 }  // namespace baton::internal

@@ -1,15 +1,18 @@
 // Who runs next on a slot.
 //
-//  1. A *chain* goes on for one time slice: a child that is being joined, its
+//  1. A class goes before those below it. One that has been kept waiting for
+//     its share of slices gets the next.
+//  2. A *chain* goes on for one time slice: a child that is being joined, its
 //     next sibling, or the fiber that the last one readied.
-//  2. Joins resume depth first, so a tree needs threads for its depth and not
+//  3. Joins resume depth first, so a tree needs threads for its depth and not
 //     for its width. They and the queues take turns, a slice each.
-//  3. The queues take turns, a fiber each.
-//  4. Preempted fibers get the time that nobody wants, and a share of the rest.
+//  4. The queues take turns, a fiber each.
+//  5. Preempted fibers get the time that nobody wants, and a share of the rest.
 
 #ifndef BATON_RUNTIME_POLICY_ORDER_H_
 #define BATON_RUNTIME_POLICY_ORDER_H_
 
+#include <array>
 #include <cstdint>
 
 namespace baton::internal {
@@ -23,20 +26,28 @@ enum class Source : uint8_t {
   kNewestJoin,
   kOldestJoin,
   kPreempted,
+  kBackground,
   kNone,
 };
 
-// What a slot could run now.
-struct Choices {
+// What a slot could run now, of the high or the normal class.
+struct ClassChoices {
   static constexpr int kQueues = 3;
 
   void Set(Source queue, bool ready) {
     queues |= static_cast<unsigned>(ready) << static_cast<int>(queue);
   }
+  bool any() const { return queues != 0 || joins != 0; }
 
   unsigned queues = 0;
   int joins = 0;
-  bool preempted = false;
+};
+
+struct Choices {
+  ClassChoices high;
+  ClassChoices normal;
+  bool preempted = false;  // These count as normal.
+  bool background = false;
 };
 
 class Order {
@@ -52,24 +63,46 @@ class Order {
   Source Next(const Choices& choices, int64_t now);
   void ResumedOnSpareTime() { preempted_ran_ = true; }
 
-  // Whether the last choice went ahead of waiting joins. Such a job must not go
-  // on to its siblings, which would open another branch of the tree.
-  bool out_of_turn() const { return queues_turn_; }
+  // Whether the last choice is of the high class.
+  bool high() const { return high_; }
+  // Whether it went ahead of waiting joins. Such a job must not go on to its
+  // siblings, which would open another branch of the tree.
+  bool out_of_turn() const { return turns_[high_].queues_turn; }
   // Whether such a job has opened one all the same, by joining children.
-  bool Deepened(int joins) const { return queues_turn_ && joins > depth_; }
+  bool Deepened(const Choices& choices) const {
+    return turns_[high_].Deepened(high_ ? choices.high : choices.normal);
+  }
 
  private:
-  Source NextQueue(unsigned queues);
-  Source NextJoin(int joins, int64_t now);
+  // Rule 1, for one of the lower classes.
+  struct Share {
+    bool Due(bool kept_waiting, int64_t slice, int64_t now);
+
+    int64_t turn_start = INT64_MAX;
+    bool begun = false;
+  };
+
+  // Rules 3 and 4, for one class.
+  struct Turns {
+    bool Deepened(const ClassChoices& choices) const {
+      return queues_turn && choices.joins > depth;
+    }
+    Source Next(const ClassChoices& choices, int64_t slice, int64_t now);
+
+    int64_t start = 0;  // Of the joins' turn, or the queues'.
+    int64_t oldest_join_at = 0;
+    int depth = 0;  // Of the joins, at the last choice.
+    int last_queue = 0;
+    bool queues_turn = false;
+  };
 
   int64_t slice_;
   int64_t chain_start_ = 0;
-  int64_t turn_start_ = 0;  // Of the joins, or of the queues.
-  int64_t oldest_join_at_ = 0;
   int64_t preempted_since_ = 0;  // They have been waiting.
-  int depth_ = 0;                // Of the joins, at the last choice.
-  int last_queue_ = 0;
-  bool queues_turn_ = false;
+  Share normal_share_;
+  Share background_share_;
+  std::array<Turns, 2> turns_;  // Normal, then high.
+  bool high_ = false;
   bool preempted_ran_ = false;
 };
 

@@ -19,9 +19,11 @@ inline constexpr int64_t kBriefRun = 20'000;
 // How long a slot usually needs to get to its next fiber, or a thread in a
 // burst to queue its next job. Others leave it alone for that long.
 inline constexpr int64_t kPatience = 5'000;
-// Preempted fibers get a slice for this many that others use, and take turns
-// with each other every 16, its square. A preemption by signal costs 50 us.
-inline constexpr int kPreemptedShare = 4;
+// Preempted fibers get a slice for this many that others use. They take turns
+// with each other, and a lower class gets its turn, after the square of that. A
+// preemption by signal costs 50 us.
+inline constexpr int kShare = 4;
+inline constexpr int kLeastShare = kShare * kShare;
 // About what it costs to sleep and be woken from another CPU.
 inline constexpr int64_t kSpinTime = 40'000;
 
@@ -49,7 +51,7 @@ inline constexpr int64_t kWaryTime = 50'000'000;
 // has just run, and each further one is another chance. With no more than 8,
 // bursts used them up, and the mixed load's p99 was 1.3 ms against 0.45.
 inline constexpr int kFollowers = 8;
-inline constexpr int kMostFollowers = 64;
+inline constexpr int kMostFollowers = kFollowers * kFollowers;
 // CPU time after which a signal counts as ignored. One that waits for the
 // kernel's tick gets kLazyPeriod more, which is a tick at HZ=100.
 inline constexpr int64_t kTimeToAnswer = 500'000;
@@ -65,6 +67,9 @@ inline constexpr int64_t kTimeToAnswer = 500'000;
 inline constexpr int64_t kWatchdogKernelSlice = 100'000;
 inline constexpr int64_t kWorkerKernelSlice = 300'000;
 inline constexpr int64_t kLongKernelSlice = 20'000'000;
+// Added to a background thread's nice value, for a tenth of the weight. No
+// unprivileged process can undo it, so it must leave a lock's holder enough.
+inline constexpr int kBackgroundNice = 10;
 
 // Where slots are.
 

@@ -40,6 +40,26 @@ constexpr bool MayDisplace(bool stops_fibers, bool guarded, int64_t slice) {
   return !stops_fibers && !guarded && slice <= kCalmPeriod;
 }
 
+// Whether an idle worker that has a CPU should take the slot from its holder.
+struct Rivalry {
+  bool wary = false;
+  bool overran = false;
+  bool holder_is_high = false;
+  bool work_waits = false;
+  bool high_work_waits = false;
+};
+constexpr bool WorthDisplacing(const Rivalry& slot) {
+  if (slot.overran) return slot.work_waits;
+  if (slot.holder_is_high) return slot.wary && slot.high_work_waits;
+  return slot.high_work_waits || (slot.wary && slot.work_waits);
+}
+
+// How long a busy holder may leave its sockets unpolled. A high request must
+// not wait there behind a batch of others.
+constexpr int64_t PollInterval(int64_t slice, bool high_in_use) {
+  return high_in_use ? std::min(slice, kBriefRun) : PeriodOf(slice);
+}
+
 // Whether a slot's workers should go unpinned for now. A pin makes a handoff
 // cheap. But while fibers are loose, the kernel does better to wake a worker on
 // whichever CPU is free.

@@ -13,6 +13,13 @@ namespace baton::internal {
 // Idle threads to keep, so that a slot seldom waits for one to be created.
 constexpr int SparesWanted(int slots) { return slots + 2; }
 
+// Of the jobs that wait for a thread, which class is served first, after
+// `started` of them: 0 for high, and now and then 1 or 2 for the lower ones.
+constexpr int FirstClassForThread(uint64_t started) {
+  const auto turn = static_cast<int>(started % kLeastShare);
+  return std::max(turn + 3 - kLeastShare, 0);
+}
+
 // Jobs wait for a thread at the limit. If none of them has started for kStall,
 // the running fibers may be waiting for them, so the limit rises.
 class StallTimer {

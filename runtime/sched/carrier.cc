@@ -1,5 +1,8 @@
 #include "runtime/sched/carrier.h"
 
+#include <unistd.h>
+
+#include <tuple>
 #include <utility>
 
 #include "kernel_shim/standing.h"
@@ -24,10 +27,13 @@ constinit const std::atomic<bool> never_raised{false};
 // Whether a worker with no fiber has a reason to take the slot from its holder.
 bool WorthTaking(Slot& slot) {
   const int64_t now = kernel::Now();
-  const bool overran = now - slot.run_start.load(std::memory_order_relaxed) >=
-                       PeriodOf(runtime.config->slice);
-  return (slot.wary() || overran) &&
-         (NewWorkWaits(slot, now) || thread_pool.DeferredMayStart());
+  return WorthDisplacing(
+      {.wary = slot.wary(),
+       .overran = now - slot.run_start.load(std::memory_order_relaxed) >=
+                  PeriodOf(runtime.config->slice),
+       .holder_is_high = slot.high.load(std::memory_order_relaxed),
+       .work_waits = NewWorkWaits(slot, now) || thread_pool.DeferredMayStart(),
+       .high_work_waits = slot.queues.HasHigh()});
 }
 
 // Takes the slot from `run` for the caller, which is an idle worker.
@@ -61,7 +67,11 @@ Hold TakeAtOnce(Slot& slot) {
 // is blocked or behind a loose fiber, unless it has itself just pushed it off.
 Hold TakeIfStuck(Slot& slot) {
   for (bool may_yield = true;; may_yield = false, kernel::YieldCpu()) {
-    if (may_yield && slot.summoning.load(std::memory_order_relaxed)) continue;
+    // A yield goes back to the summoner only if no long runner wants the CPU.
+    if (may_yield && slot.summoning.load(std::memory_order_relaxed) &&
+        !slot.contended.load(std::memory_order_relaxed)) {
+      continue;
+    }
     if (Hold hold = Hold::Claim(slot)) return hold;
     if (!WorthTaking(slot)) return {};
     const uint64_t run = slot.word.load();
@@ -100,6 +110,12 @@ bool JoinFollowers(Slot& slot) {
   return false;
 }
 
+void Demote(Worker& self) {
+  if (std::exchange(self.demoted, true)) return;
+  kernel::SetKernelSlice(0, kLongKernelSlice);
+  std::ignore = nice(kBackgroundNice);  // On Linux, for this thread alone.
+}
+
 // What a worker does from one sleep in a cache to the next.
 class Shift {
  public:
@@ -135,7 +151,8 @@ class Shift {
     self_.stack_used = true;
     self_.brief = false;
     BATON_PROBE(start, job->id, self_.slot->index, job->name);
-    Arrive(self_, handed);
+    Arrive(self_, handed, /*first=*/true);
+    if (self_.priority == Priority::kBackground) Demote(self_);
     AddHolds(-1);
     sibling_ = job->run(job);  // Holds off preemption again.
     from_poller_ = false;
@@ -145,6 +162,7 @@ class Shift {
     if (hold) return hold;
     if (sibling_ != nullptr)
       EnqueueClaimed(*slot_, std::exchange(sibling_, {}));
+    if (self_.demoted) return hold;
     hold = TakeAtOnce(*slot_);
     // While threads come back by themselves, no more need be summoned.
     if (hold && slot_->queues.HasNew())
@@ -154,7 +172,7 @@ class Shift {
 
   // On a calm slot whose holder is busy, the holder polls, in batches.
   bool ShouldFollow(const Found& next) {
-    const bool useful = slot_->wary() || !collided_;
+    const bool useful = !self_.demoted && (slot_->wary() || !collided_);
     collided_ = false;
     return useful &&
            (next.worker == nullptr || from_poller_ || slot_->wary()) &&
@@ -202,6 +220,7 @@ void CarryFibers(Worker& self) {
   // A thread's first read may allocate, which the SIGURG handler must not.
   if (runtime.config->stops_fibers()) TableReader();
   kernel::SetKernelSlice(0, kWorkerKernelSlice);
+  self.demoted = false;
   this_worker = &self;
   preemption_state.attention = &self.attention;
   self.Show(FiberState::kNone, kernel::Now());

@@ -11,14 +11,21 @@ bool IsFree(const Worker* self) {
   return self != nullptr && self->job == nullptr;
 }
 
-Worker* TakeThread(Slot& slot, Worker* self) {
-  return IsFree(self) ? self : thread_pool.Take(slot);
+// A thread that has been demoted if the job is background work and there is
+// one. Otherwise an ordinary one, which such a job will demote.
+Worker* TakeThread(Slot& slot, Worker* self, Priority priority) {
+  const bool background = priority == Priority::kBackground;
+  if (IsFree(self) && self->demoted == background) return self;
+  Worker* worker = background ? thread_pool.demoted().PopBack() : nullptr;
+  if (worker == nullptr) worker = thread_pool.Take(slot);
+  return worker == nullptr && background && IsFree(self) ? self : worker;
 }
 
 Worker* Assign(Slot& slot, Worker* worker, Job* job, bool out_of_turn) {
   slot.counters.Add(Counter::kStarted);
   worker->job = job;
-  worker->kind.store(job->kind, std::memory_order_relaxed);
+  worker->priority = job->priority;
+  worker->kind.store(KindOf(*job), std::memory_order_relaxed);
   worker->fiber_id.store(job->id, std::memory_order_relaxed);
   worker->out_of_turn = out_of_turn;
   worker->queued_at = job->queued_at;
@@ -26,7 +33,7 @@ Worker* Assign(Slot& slot, Worker* worker, Job* job, bool out_of_turn) {
 }
 
 Worker* StartClaimed(Slot& slot, Worker* self, Job* job) {
-  if (Worker* worker = TakeThread(slot, self)) {
+  if (Worker* worker = TakeThread(slot, self, job->priority)) {
     return Assign(slot, worker, job, false);
   }
   thread_pool.DeferClaimed(job);
@@ -36,7 +43,7 @@ Worker* StartClaimed(Slot& slot, Worker* self, Job* job) {
 // Starts an entry that has been admitted, on `worker` unless that is null.
 Worker* Start(Hold& hold, Worker* self, Worker* worker, Job* entry) {
   if (entry != nullptr && entry->ClaimEntry()) {
-    hold->last_kind = entry->kind;
+    hold->last_kind = KindOf(*entry);
     return Assign(hold.slot(), worker, entry, hold->order.out_of_turn());
   }
   if (worker != self) thread_pool.Put(*worker, &hold.slot());
@@ -51,33 +58,59 @@ Job* Admit(Hold& hold, Job* entry) {
     entry->Unref();
     return nullptr;
   }
-  return slot.backlog.Withhold(entry, slot.queues.joins.size(), hold.now())
+  return slot.backlog.Withhold(entry, slot.queues.joins(), hold.now())
              ? nullptr
              : entry;
 }
 
 bool CanStartDeferred(Slot& slot, const Worker* self) {
-  return IsFree(self) ? thread_pool.DeferredMayStart()
-                      : thread_pool.CanStartDeferred(slot);
+  if (!IsFree(self)) return thread_pool.CanStartDeferred(slot);
+  return self->demoted
+             ? thread_pool.CanStartDeferred(slot) ||
+                   (thread_pool.HasBackgroundEntry() && thread_pool.HasRoom())
+             : thread_pool.DeferredMayStart();
 }
 
+// The thread comes first here, since a job that is put back loses its place.
 Worker* StartDeferred(Hold& hold, Worker* self) {
-  Worker* worker = TakeThread(hold.slot(), self);
-  if (worker == nullptr) return nullptr;
-  if (Job* job = thread_pool.TakeClaimed()) {
-    return Assign(hold.slot(), worker, job, false);
+  Slot& slot = hold.slot();
+  if (IsFree(self) && self->demoted && thread_pool.HasRoom()) {
+    if (Job* entry = thread_pool.TakeBackgroundEntry()) {
+      return Start(hold, self, self, Admit(hold, entry));
+    }
   }
-  Job* entry = thread_pool.HasRoom() ? thread_pool.TakeEntry() : nullptr;
-  return Start(hold, self, worker, Admit(hold, entry));
+  Worker* worker = TakeThread(slot, self, Priority::kNormal);
+  if (worker == nullptr) return nullptr;
+  Job* claimed = thread_pool.TakeClaimed();
+  Job* job = claimed != nullptr || !thread_pool.HasRoom()
+                 ? claimed
+                 : Admit(hold, thread_pool.TakeEntry());
+  if (job != nullptr && job->priority == Priority::kBackground) {
+    if (Worker* demoted = thread_pool.demoted().PopBack()) {
+      if (worker != self) thread_pool.Put(*worker, &slot);
+      worker = demoted;
+    }
+  }
+  return claimed != nullptr ? Assign(slot, worker, claimed, false)
+                            : Start(hold, self, worker, job);
 }
 
 Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
   if (entry == nullptr) return nullptr;
   Worker* worker =
-      thread_pool.HasRoom() ? TakeThread(hold.slot(), self) : nullptr;
+      thread_pool.HasRoom() ? TakeThread(hold.slot(), self, entry->priority) : nullptr;
   if (worker != nullptr) return Start(hold, self, worker, entry);
   thread_pool.Defer(entry);
   return nullptr;
+}
+
+// Background fibers have no stack of joins, and need none: those that are woken
+// go before those that have not started.
+void PushJoin(Slot& slot, Worker* worker) {
+  (worker->priority == Priority::kBackground
+       ? slot.queues.background
+       : slot.queues.of(worker->priority).joins)
+      .PushBack(worker);
 }
 
 bool IsJoining(const Runnable* item) {
@@ -88,7 +121,8 @@ bool IsJoining(const Runnable* item) {
 
 // The chain's next fiber: `child`, or else run-next. If that is a parent whose
 // child has just ended, and there is a sibling too, the parent waits where it
-// can be stolen. Once the chain's slice is over it all goes behind the others.
+// can be stolen. Once the chain's slice is over, or a higher class waits, it all
+// goes behind the others.
 Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
   Slot& slot = hold.slot();
   Runnable* next = slot.queues.next.Take();
@@ -97,35 +131,48 @@ Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
     next = nullptr;
   }
   Worker* worker = child != nullptr ? StartClaimed(slot, self, child) : nullptr;
-  const bool goes_on = hold->order.ChainMayGoOn(hold.now());
+  const Runnable* first = worker != nullptr ? worker : next;
+  if (first == nullptr) return nullptr;
+  const bool goes_on = hold->order.ChainMayGoOn(hold.now()) &&
+                       !slot.queues.Outranks(first->priority);
   if (goes_on && worker == nullptr) return Resolve(hold, self, next);
   if (IsJoining(next)) {
-    slot.queues.joins.PushBack(static_cast<Worker*>(next));
+    PushJoin(slot, static_cast<Worker*>(next));
   } else if (next != nullptr) {
     Push(slot, next);
   }
   if (goes_on || worker == nullptr) return worker;
-  slot.queues.joins.PushBack(worker);
+  PushJoin(slot, worker);
   return nullptr;
+}
+
+ClassChoices ChoicesOf(const ClassQueues& queues) {
+  ClassChoices choices = {.joins = queues.joins.size()};
+  choices.Set(Source::kWoken, !queues.woken.empty());
+  choices.Set(Source::kJobs, !queues.jobs.empty());
+  return choices;
 }
 
 Choices ChoicesOf(Hold& hold, const Worker* self) {
   Slot& slot = hold.slot();
   const RunQueues& queues = slot.queues;
-  Choices choices = {.joins = queues.joins.size(),
-                     .preempted = !queues.preempted.empty()};
-  if (hold->order.Deepened(choices.joins)) {
+  Choices choices = {
+      .high = RunQueues::uses_high() ? ChoicesOf(queues.high) : ClassChoices(),
+      .normal = ChoicesOf(queues.normal),
+      .preempted = !queues.preempted.empty(),
+      .background = !queues.background.empty() ||
+                    slot.backlog.NextBackground() <= hold.now()};
+  if (hold->order.Deepened(choices)) {
     slot.backlog.Branched(hold->last_kind, hold.now());
   }
-  choices.Set(Source::kWoken, !queues.woken.empty());
-  choices.Set(Source::kWithheld, slot.NextRelease(hold.now()) <= hold.now());
-  choices.Set(Source::kJobs,
-              !queues.jobs.empty() || CanStartDeferred(slot, self));
+  choices.normal.Set(
+      Source::kWithheld,
+      slot.backlog.NextRelease(queues.joins(), hold.now()) <= hold.now());
+  choices.normal.Set(Source::kJobs, CanStartDeferred(slot, self));
   return choices;
 }
 
-Runnable* PopJob(Hold& hold) {
-  JobQueue& jobs = hold.slot().queues.jobs;
+Runnable* PopJob(Hold& hold, JobQueue& jobs) {
   Runnable* item = jobs.Pop();
   if (hold.now() - hold->refilled_at >= PeriodOf(runtime.config->slice)) {
     hold->refilled_at = hold.now();
@@ -138,24 +185,26 @@ Runnable* PopJob(Hold& hold) {
 
 Worker* Choose(Hold& hold, Worker* self, Job* child) {
   Slot& slot = hold.slot();
-  RunQueues& queues = slot.queues;
   Worker* worker = ContinueChain(hold, self, child);
   while (worker == nullptr) {
-    switch (hold->order.Next(ChoicesOf(hold, self), hold.now())) {
+    const int64_t now = hold.now();
+    const Source source = hold->order.Next(ChoicesOf(hold, self), now);
+    const bool high = hold->order.high();
+    ClassQueues& queues = high ? slot.queues.high : slot.queues.normal;
+    switch (source) {
       case Source::kWoken:
         worker = queues.woken.PopFront();
         break;
       case Source::kJobs:
         // Those that have had to wait for a thread are older.
-        worker = CanStartDeferred(slot, self)
+        worker = !high && CanStartDeferred(slot, self)
                      ? StartDeferred(hold, self)
-                     : Resolve(hold, self, PopJob(hold));
+                     : Resolve(hold, self, PopJob(hold, queues.jobs));
         break;
       case Source::kWithheld:
-        worker = StartAdmitted(
-            hold, self, slot.backlog.Release(queues.joins.size(), hold.now()));
+        worker = StartAdmitted(hold, self,
+                               slot.backlog.Release(slot.queues.joins(), now));
         break;
-
       case Source::kNewestJoin:
         worker = queues.joins.PopBack();
         break;
@@ -163,7 +212,13 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
         worker = queues.joins.PopFront();
         break;
       case Source::kPreempted:
-        worker = queues.preempted.PopFront();
+        worker = slot.queues.preempted.PopFront();
+        break;
+      case Source::kBackground:
+        worker = slot.queues.background.PopFront();
+        if (worker != nullptr) break;
+        worker = StartAdmitted(
+            hold, self, Admit(hold, slot.backlog.ReleaseBackground(now)));
         break;
       case Source::kNone:
         return nullptr;
@@ -174,13 +229,18 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
 
 Worker* Resolve(Hold& hold, Worker* self, Runnable* item) {
   if (item == nullptr || !item->is_job) return static_cast<Worker*>(item);
-  return StartAdmitted(hold, self, Admit(hold, static_cast<Job*>(item)));
+  auto* entry = static_cast<Job*>(item);
+  if (entry->priority == Priority::kBackground) {
+    hold.slot().backlog.WithholdBackground(entry);
+    return nullptr;
+  }
+  return StartAdmitted(hold, self, Admit(hold, entry));
 }
 
 void Push(Slot& slot, Runnable* item) {
   if (!item->is_job) {
-    slot.queues.woken.PushBack(static_cast<Worker*>(item));
-  } else if (slot.queues.jobs.PushOwn(item)) {
+    slot.queues.woken_of(item->priority).PushBack(static_cast<Worker*>(item));
+  } else if (slot.queues.of(item->priority).jobs.PushOwn(item)) {
     slot.counters.Add(Counter::kRseqPushes);
   }
 }

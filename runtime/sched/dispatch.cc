@@ -26,6 +26,40 @@ void LeaveLooseSet(Worker& self) {
   }
 }
 
+// Where fibers are stopped, one that is background work holds the slot on spare
+// time. Otherwise it has no use for one.
+bool RunsLoose(const Worker& worker) {
+  return worker.priority == Priority::kBackground &&
+         !runtime.config->stops_fibers();
+}
+
+void SetLoose(Hold& hold, Worker& worker, const Worker* self) {
+  hold.BeginLoose(worker);
+  Fence();
+  AlertWatchdog(hold.slot());  // Which will judge it.
+  if (!worker.searching.load(std::memory_order_relaxed)) Unpin(worker);
+  if (&worker != self) worker.permit.Resume();
+}
+
+void GiveSlot(Hold hold, Found next, const Worker* self) {
+  Slot& slot = hold.slot();
+  Worker& worker = *next.worker;
+  std::move(hold).Begin(
+      worker, next.on_spare_time || (worker.priority == Priority::kBackground &&
+                                     !slot.queues.Outranks(worker.priority)));
+  if (&worker == self) return;
+
+  // Moving a thread that is running would stall us; it will move itself.
+  if (!worker.searching.load(std::memory_order_relaxed)) Place(worker, slot);
+  if (self == nullptr) return worker.permit.Resume();
+  slot.counters.Add(Counter::kHandoffs);
+  const int index = slot.index;
+  BATON_PROBE(handoff, index, self->thread_id(), worker.thread_id(),
+              worker.id());
+  worker.permit.Resume();
+  BATON_PROBE(handoff_sent, index);
+}
+
 }  // namespace
 
 Slot& HomeOf(const Worker& worker) {
@@ -43,14 +77,15 @@ Hold EndRun(Worker& self, bool preempted) {
   self.run.store(0, std::memory_order_relaxed);
 
   const int64_t now = hold ? hold.now() : kernel::Now();
+  if (self.demoted) slot.backlog.BackgroundRunEnded();
   const int64_t length = now - self.run_start;
   self.brief = length < kBriefRun;
   self.was_preempted = preempted;
   if (length > PeriodOf(runtime.config->slice)) NoteLongRun(slot, run, now);
   preempted ? CountAsLong(self, slot, now) : StopCountingAsLong(self, now);
   if (hold && slot.retired.load(std::memory_order_relaxed)) {
-    Dispatch(
-        std::move(hold));  // Or a fiber that yields could keep it for ever.
+    // Or a fiber that yields could keep it for ever.
+    Dispatch(std::move(hold));
     return Hold::Claim(HomeOf(self));
   }
   return hold ? std::move(hold) : Hold::Claim(HomeOf(self));
@@ -81,30 +116,24 @@ Found FindOrRelease(Hold& hold, Worker& self, Job* child, bool may_spin) {
 }
 
 void HandOff(Hold hold, Found next, const Worker* self) {
-  Slot& slot = hold.slot();
-  Worker& worker = *next.worker;
-  std::move(hold).Begin(worker, next.on_spare_time);
-  if (&worker == self) return;
-
-  // Moving a thread that is running would stall us; it will move itself.
-  if (!worker.searching.load(std::memory_order_relaxed)) Place(worker, slot);
-  if (self == nullptr) return worker.permit.Resume();
-  slot.counters.Add(Counter::kHandoffs);
-  const int index = slot.index;
-  BATON_PROBE(handoff, index, self->thread_id(), worker.thread_id(),
-              worker.id());
-  worker.permit.Resume();
-  BATON_PROBE(handoff_sent, index);
+  if (!RunsLoose(*next.worker)) return GiveSlot(std::move(hold), next, self);
+  SetLoose(hold, *next.worker, self);
+  Dispatch(std::move(hold));
 }
 
 void Dispatch(Hold hold) {
   if (!hold) return;
   Slot& slot = hold.slot();
-  do {
+  while (hold) {
     const Found next = FindQueued(hold);
-    if (next.worker != nullptr) return HandOff(std::move(hold), next, nullptr);
-    hold = std::move(hold).Release();
-  } while (hold);
+    if (next.worker == nullptr) {
+      hold = std::move(hold).Release();
+    } else if (RunsLoose(*next.worker)) {
+      SetLoose(hold, *next.worker, nullptr);
+    } else {
+      return GiveSlot(std::move(hold), next, nullptr);
+    }
+  }
   CoverSockets(slot);
 }
 
@@ -118,14 +147,18 @@ void Announce(Slot& slot) {
   Cover(slot);
 }
 
-void Arrive(Worker& self, bool handed) {
+void Arrive(Worker& self, bool handed, bool first) {
   Slot& slot = *self.slot;
   self.arrived.store(true, std::memory_order_relaxed);
-  if (HoldsSlot(self)) Place(self, slot);
+  const bool holds = HoldsSlot(self);
+  if (holds) Place(self, slot);
   if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
     slot.counters.AddQueueWait(kernel::Now() - queued_at);
   }
   BATON_PROBE(resume, self.id(), slot.index, handed ? 1 : 0);
+  BATON_PROBE(run, self.id(), slot.index,
+              (handed ? 1 : 0) | (first ? 2 : 0) | (holds ? 0 : 4),
+              self.job->name, static_cast<int>(self.priority));
 }
 
 void Suspend(Hold hold, Worker& self, Job* child, Slot* timers, int64_t alarm) {

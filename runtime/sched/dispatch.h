@@ -31,7 +31,7 @@ void StopCountingAsLong(Worker& worker, int64_t now);
 Found FindOrRelease(Hold& hold, Worker& self, Job* child, bool may_spin = true);
 
 // Gives the slot to `next`, and wakes it unless it is `self`, which may be
-// null.
+// null. A background fiber is set loose instead, and the slot goes to another.
 void HandOff(Hold hold, Found next, const Worker* self);
 
 // For a caller that will not run the slot's next fiber itself.
@@ -43,7 +43,7 @@ void Announce(Slot& slot);
 
 // The caller's fiber goes on, in a run that has begun. `handed` says that
 // another thread began it.
-void Arrive(Worker& self, bool handed);
+void Arrive(Worker& self, bool handed, bool first = false);
 
 // For a fiber that is queued or parked. Passes on the slot, if `hold` has it,
 // and returns once the fiber runs again. At `alarm` it fires the timers of

@@ -14,7 +14,9 @@ namespace {
 // The caller is busy on the CPU of `near`, so another slot should take the job.
 // Should none do so, the watchdog of `near` starts it.
 void EnqueueFromOutside(Slot& near, Runnable* job) {
-  if (near.queues.jobs.PushBehind(job)) near.counters.Add(Counter::kRseqPushes);
+  if (near.queues.of(job->priority).jobs.PushBehind(job)) {
+ near.counters.Add(Counter::kRseqPushes);
+}
   Chaos();
   Fence();
   if (near.state() != SlotState::kIdle) return Cover(near);
@@ -26,7 +28,7 @@ void EnqueueFromOutside(Slot& near, Runnable* job) {
 
 void SendHome(Worker& worker) {
   Slot& home = HomeOf(worker);
-  home.queues.woken.PushBack(&worker);
+  Push(home, &worker);
   Announce(home);
 }
 
@@ -37,9 +39,14 @@ void EnqueueAsHolder(Slot& slot, const Worker& self, Runnable* item) {
   // A fiber whose runs are brief is about to wait, and its slot will be free
   // sooner than another could wake. If we are wrong the watchdog offers it.
   if (self.brief || !is_foreign(item)) {
-    item = slot.queues.next.Put(item, !self.brief);
-    if (item != nullptr && !is_foreign(item))
+    if (item->priority != self.priority) {
       Push(slot, std::exchange(item, {}));
+    } else {
+      item = slot.queues.next.Put(item, !self.brief);
+    }
+    if (item != nullptr && !is_foreign(item)) {
+      Push(slot, std::exchange(item, {}));
+    }
     Announce(slot);
   }
   if (item != nullptr) SendHome(*static_cast<Worker*>(item));

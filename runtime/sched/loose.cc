@@ -10,6 +10,34 @@
 
 namespace baton::internal {
 
+namespace {
+
+// On a busy CPU a fiber can wait long for its turn. It is only worth telling
+// that from a sleep once there are enough to hold others back, and for new ones
+// only while that often changes the answer.
+void TakePulse(Slot& slot, Sighting& one, Pulse::Reading seen, int64_t now) {
+  LooseSet& loose = slot.loose;
+  const pid_t tid = one.worker->thread_id();
+  const bool exact =
+      seen == Pulse::kComputing && loose.count(seen) > kFreelyOpen;
+  one.pulse.Take(tid, now, exact);
+  if (seen != Pulse::kUnknown || one.pulse.last() == Pulse::kComputing) return;
+  if (!one.worker->arrived.load(std::memory_order_relaxed)) {
+    return one.pulse.Correct();
+  }
+  if (slot.queues.normal.jobs.empty() && slot.backlog.empty()) return;
+  {
+    const Guard guard(loose.lock);
+    if (!loose.doubts.ShouldSpin()) return;
+  }
+  const bool runnable = kernel::IsRunnable(tid).value_or(false);
+  if (runnable) one.pulse.Correct();
+  const Guard guard(loose.lock);
+  loose.doubts.Record(runnable);
+}
+
+}  // namespace
+
 Sighting OldestLoose(Slot& slot, Pulse::Reading seen) {
   if (slot.loose.count(seen) == 0) return {};
   const Guard guard(slot.loose.lock);
@@ -26,12 +54,7 @@ void JudgeLoose(Slot& slot, Pulse::Reading seen, int most, int64_t now) {
         2 * (now - one.pulse.time()) < PeriodOf(runtime.config->slice)) {
       return;
     }
-    // Among several that compute, one can wait long for its CPU. It is only
-    // worth telling that from a sleep once there are enough to hold others
-    // back.
-    const bool exact = seen == Pulse::kComputing &&
-                       slot.loose.count(Pulse::kComputing) > kFreelyOpen;
-    one.pulse.Take(one.worker->thread_id(), now, exact);
+    TakePulse(slot, one, seen, now);
     RecordLoose(slot, one, now);
   }
 }
@@ -46,18 +69,21 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
   if (std::exchange(long_run.pulse, one.pulse).last() == Pulse::kUnknown) {
     Unpin(worker);
     slot.loose_judged_at.store(now, std::memory_order_relaxed);
-    if (!asleep) slot.counters.Add(Counter::kPreemptions);
   }
   int64_t kernel_slice = 0;
   if (asleep) {
     long_run.computing_since = 0;
     StopCountingAsLong(worker, now);
   } else {
-    if (long_run.computing_since == 0) long_run.computing_since = now;
+    if (long_run.computing_since == 0) {
+      long_run.computing_since = now;
+      slot.counters.Add(Counter::kPreemptions);
+    }
     CountAsLong(worker, slot, now);
     kernel_slice = KernelSliceAfter(now - long_run.computing_since);
   }
-  if (std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
+  if (worker.priority != Priority::kBackground &&
+      std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
     kernel::SetKernelSlice(worker.thread_id(),
                            asleep ? kWorkerKernelSlice : kernel_slice);
   }

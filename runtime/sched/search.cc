@@ -14,10 +14,10 @@ namespace baton::internal {
 namespace {
 
 // Returns how many live fibers it has moved to the thief's queue.
-[[gnu::noinline]] uint64_t StealJobs(Slot& thief, Slot& victim) {
+[[gnu::noinline]] uint64_t StealJobs(Slot& thief, JobQueue& jobs) {
   JobQueue::Loot loot;
   uint64_t count = 0;
-  for (Runnable* item : victim.queues.jobs.Steal(loot)) {
+  for (Runnable* item : jobs.Steal(loot)) {
     Chaos();
     if (IsStale(item)) {
       static_cast<Job*>(item)->Unref();
@@ -29,11 +29,30 @@ namespace {
   return count;
 }
 
+Worker* StealStarted(ClassQueues& queues) {
+  Worker* worker = queues.woken.PopFront();
+  return worker != nullptr ? worker : queues.joins.PopFront();
+}
+
+// Moves high work here from a slot where it waits, if there is none here.
+void StealHigh(Slot& slot) {
+  if (!RunQueues::uses_high() || slot.queues.HasHigh()) return;
+  Slot* victim = FindUrgent(slot);
+  if (victim == nullptr) return;
+  uint64_t count = StealJobs(slot, victim->queues.high.jobs);
+  if (Worker* worker = count == 0 ? StealStarted(victim->queues.high) : nullptr) {
+    Push(slot, worker);
+    count = 1;
+  }
+  slot.counters.Add(Counter::kSteals, count);
+}
+
 Runnable* StealOne(Hold& hold, Slot& victim) {
   RunQueues& queues = victim.queues;
-  if (Worker* worker = queues.woken.PopFront()) return worker;
-  if (Worker* worker = queues.joins.PopFront()) return worker;
+  if (Worker* worker = StealStarted(queues.high)) return worker;
+  if (Worker* worker = StealStarted(queues.normal)) return worker;
   if (Runnable* item = queues.next.Steal()) return item;
+  if (Worker* worker = queues.background.PopFront()) return worker;
   return victim.backlog.StealFor(hold.slot().backlog, hold.now());
 }
 
@@ -43,13 +62,15 @@ Worker* Steal(Hold& hold, Worker* self, bool patient) {
   Slot& slot = hold.slot();
   Worker* worker = nullptr;
   FindVictim(slot, [&](Slot& victim) {
-    uint64_t count = StealJobs(slot, victim);
-    if (count != 0) {
-      worker = Choose(hold, self, nullptr);
-    } else if (!patient) {
-      worker = Resolve(hold, self, StealOne(hold, victim));
-      count = 1;
+    RunQueues& queues = victim.queues;
+    uint64_t count = StealJobs(
+        slot, queues.HasHigh() ? queues.high.jobs : queues.normal.jobs);
+    if (count == 0 && !patient) {
+      Runnable* item = StealOne(hold, victim);
+      count = item != nullptr ? 1 : 0;
+      worker = Resolve(hold, self, item);
     }
+    if (count != 0 && worker == nullptr) worker = Choose(hold, self, nullptr);
     if (worker == nullptr) return false;
     hold.MarkWoken();
     hold->order.StartChain(hold.now());
@@ -117,8 +138,9 @@ Worker* Spin(Hold& hold, Worker& self) {
 Worker* FindNearby(Hold& hold, Worker& self, Job* child) {
   Collector collector(hold.slot());
   collector.FireTimers(hold.now());
-  const bool polled =
-      collector.PollIfDue(hold.now(), PeriodOf(runtime.config->slice));
+  const bool polled = collector.PollIfDue(
+      hold.now(), PollInterval(runtime.config->slice, RunQueues::uses_high()));
+  StealHigh(hold.slot());
   Worker* worker = Choose(hold, &self, child);
   // A thread with no fiber is about to block in the poller anyway.
   const bool will_follow =
@@ -149,6 +171,7 @@ void Collector::Await(int64_t until) {
 }
 
 Found FindQueued(Hold& hold) {
+  StealHigh(hold.slot());
   Worker* worker = Choose(hold, nullptr, nullptr);
   if (worker == nullptr) worker = Steal(hold, nullptr, false);
   return worker != nullptr ? Found{worker} : ResumePreempted(hold);
@@ -157,9 +180,11 @@ Found FindQueued(Hold& hold) {
 Found Search(Hold& hold, Worker& self, Job* child, bool may_spin) {
   Worker* worker = FindNearby(hold, self, child);
   if (worker != nullptr) return {worker};
-  const bool patient = runtime.may_spin.load(std::memory_order_relaxed);
-  worker = Steal(hold, &self, patient && may_spin);
-  if (worker == nullptr && patient && may_spin) worker = Spin(hold, self);
+  // A demoted thread could lose its CPU for long, and the slot with it.
+  const bool patient = may_spin && !self.demoted &&
+                       runtime.may_spin.load(std::memory_order_relaxed);
+  worker = Steal(hold, &self, patient);
+  if (worker == nullptr && patient) worker = Spin(hold, self);
   return worker != nullptr ? Found{worker} : ResumePreempted(hold);
 }
 

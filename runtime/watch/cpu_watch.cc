@@ -48,7 +48,7 @@ std::unique_ptr<SlotTable> MakeTable(const CpuSet& mask, int slots) {
 void Reset(Slot& slot, const Config& config, int cpu) {
   // A holder that roams could seldom push to a ring that is bound to one CPU.
   const bool bind = config.pinning != Pinning::kOff && kernel::RseqAvailable();
-  slot.queues.jobs.ring().Bind(bind ? cpu : JobQueue::RunRing::kUnbound);
+  slot.queues.normal.jobs.ring().Bind(bind ? cpu : JobQueue::RunRing::kUnbound);
   slot.backlog.Reset(config.slice);
   slot.wary_until.store(0);
   Hold::Reset(slot, config.slice);
@@ -100,7 +100,7 @@ int CpuWatch::Apply() {
   }
   OutdatePlacements();
   for (int i = 0; i < count; ++i) {
-    runtime.all_slots[i]->queues.jobs.ring().Rebind(
+    runtime.all_slots[i]->queues.normal.jobs.ring().Rebind(
         CurrentTable().seats[i].cpu);
   }
   crowded_.assign(count, false);

@@ -42,12 +42,14 @@ void WorkerMain(void* argument) {
 
 template <class Visit>
 void ForEachCache(Visit visit) {
+  visit(thread_pool.demoted());
   visit(thread_pool.spares());
   for (Slot* slot : runtime.slots()) visit(slot->cache);
 }
 
+// Those that could carry any fiber.
 int IdleThreads() {
-  int count = 0;
+  int count = -thread_pool.demoted().size();
   ForEachCache([&](const WorkerList& cache) { count += cache.size(); });
   return count;
 }
@@ -158,6 +160,11 @@ class Spawner {
         if (error == 0) continue;
       }
       if (!starved) break;
+      // Make room for a thread that can carry whatever waits.
+      if (Worker* demoted = thread_pool.demoted().PopFront()) {
+        Retire(demoted);
+        continue;
+      }
       if (thread_pool.DeferredMayStart()) {
         RecallFollowers([](const Slot&) { return 0; });
       }
@@ -261,7 +268,7 @@ class Spawner {
   // Retires threads that have long been idle, and trims the stacks of the few
   // that stay.
   void Sweep(int64_t now) {
-    int excess = IdleThreads() - SparesWanted(runtime.live_slots());
+    int excess = std::max(IdleThreads() - SparesWanted(runtime.live_slots()), 0) + thread_pool.demoted().size();
     const auto needs_tidying = [&](List<Worker>& list) -> Worker* {
       for (Worker* worker = list.front(); worker != nullptr;
            worker = list.After(worker)) {

@@ -90,7 +90,7 @@ class Watchdog {
         }) != nullptr;
     const bool others_turn =
         !slot_.queues.preempted.empty() &&
-        age >= kPreemptedShare * kPreemptedShare * config_.slice;
+        age >= kLeastShare * config_.slice;
     const bool arrived = holder.arrived.load(kRelaxed);
     Overrun overrun = {
         .wanted = others_turn ||
@@ -105,7 +105,7 @@ class Watchdog {
       pulse_.Take(holder.thread_id(), now_, decides);
     }
     overrun.asleep = decides && pulse_.last() == Pulse::kAsleep && arrived;
-    NoteLongRun(slot_, run, now_);
+    if (age + slack >= period_) NoteLongRun(slot_, run, now_);
     switch (Judge(overrun, config_.stops_fibers())) {
       case Verdict::kLeave:
         return;
@@ -113,8 +113,10 @@ class Watchdog {
         return Stop(holder, run);
       case Verdict::kRetake:
         Hold hold = Hold::Retake(slot_, run, pulse_);
-        if (hold && pulse_.last() != Pulse::kUnknown)
+        // A clock that stands still is no proof of a sleep.
+        if (hold && (overrun.asleep || pulse_.last() == Pulse::kComputing)) {
           RecordLoose(slot_, {&holder, run, pulse_}, now_);
+        }
         return Dispatch(std::move(hold));
     }
   }

@@ -15,8 +15,8 @@ using enum Source;
 
 Choices Ready(std::initializer_list<Source> queues, int joins = 0,
               bool preempted = false) {
-  Choices choices = {.joins = joins, .preempted = preempted};
-  for (const Source queue : queues) choices.Set(queue, true);
+  Choices choices = {.normal = {.joins = joins}, .preempted = preempted};
+  for (const Source queue : queues) choices.normal.Set(queue, true);
   return choices;
 }
 
@@ -107,19 +107,19 @@ TEST_F(OrderTest, OnlyAChoiceAheadOfJoinsIsOutOfTurn) {
 
 TEST_F(OrderTest, AJobThatOpensABranchEndsTheQueuesTurn) {
   ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kDefaultSlice), kJobs);
-  EXPECT_FALSE(order_.Deepened(3));
-  EXPECT_TRUE(order_.Deepened(4));
+  EXPECT_FALSE(order_.Deepened(Ready({}, 3)));
+  EXPECT_TRUE(order_.Deepened(Ready({}, 4)));
   EXPECT_EQ(order_.Next(Ready({kJobs}, 4), now_ + kDefaultSlice + 1),
             kNewestJoin);
-  EXPECT_FALSE(order_.Deepened(5));
+  EXPECT_FALSE(order_.Deepened(Ready({}, 5)));
 }
 
 TEST_F(OrderTest, PreemptedFibersGetAShareOfABusySlot) {
   for (const int joins : {0, 30}) {
     const auto share = std::ranges::count(
         Choose(Ready({kJobs}, joins, true), 100, kDefaultSlice), kPreempted);
-    EXPECT_GE(share, 100 / (kPreemptedShare + 1));
-    EXPECT_LE(share, 100 / kPreemptedShare);
+    EXPECT_GE(share, 100 / (kShare + 1));
+    EXPECT_LE(share, 100 / kShare);
   }
 }
 

@@ -143,9 +143,8 @@ void ExpectASlotAfter(void (*step)()) {
 ISOLATED_TEST(Retake, LeavesAFiberLooseUntilItWaits) {
   AfterARetake(Preemption::kAuto, [] {
     Checkpoint();
-    Yield();
     Burn(absl::Milliseconds(2));
-    EXPECT_EQ(GetStats().blocked, 1);
+    EXPECT_EQ(GetStats().running, 0);
     ExpectASlotAfter([] { baton::SleepFor(absl::Milliseconds(1)); });
   });
 }

@@ -30,13 +30,13 @@ Fiber* Scheduler::Choose(Slot& slot, Worker* self, Fiber* chain) {
   }
   Fiber* next = nullptr;
   while (next == nullptr) {
-    internal::Choices choices = {.joins = slot.depth()};
-    if (slot.order.Deepened(choices.joins)) {
+    internal::Choices choices = {.normal = {.joins = slot.depth()}};
+    if (slot.order.Deepened(choices)) {
       slot.admission.Branched(slot.last_kind, now());
     }
-    choices.Set(Source::kWoken, !slot.woken.empty());
-    choices.Set(Source::kJobs, !slot.ring.empty());
-    choices.Set(Source::kWithheld, NextRelease(slot) <= now());
+    choices.normal.Set(Source::kWoken, !slot.woken.empty());
+    choices.normal.Set(Source::kJobs, !slot.ring.empty());
+    choices.normal.Set(Source::kWithheld, NextRelease(slot) <= now());
     switch (slot.order.Next(choices, now())) {
       case Source::kWoken:
         return Pop(slot.woken);

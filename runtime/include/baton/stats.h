@@ -50,16 +50,18 @@ struct Stats {
   uint64_t handoffs = 0;    // A holder passed its slot to another thread.
   uint64_t steals = 0;      // Fibers taken from another slot.
   uint64_t slot_wakes = 0;  // An idle slot was woken to look for work.
-  uint64_t preemptions = 0;
+  uint64_t preemptions = 0;  // A fiber computed on past its slice, and gave way.
   uint64_t signals = 0;  // Preemption signals sent, or tick timers armed.
-  uint64_t retakes = 0;  // Slots taken from a blocked or unresponsive holder.
-  uint64_t sentinel_retakes = 0;  // Those of them that a sentinel asked for.
+  uint64_t retakes = 0;  // Slots taken from a holder that blocked or overran.
+  uint64_t sentinel_retakes = 0;  // Those of them that an idle worker took.
   uint64_t watchdog_wakeups = 0;
   uint64_t threads_created = 0;
   uint64_t thread_limit_stalls = 0;  // Fibers began to queue at max_threads.
   uint64_t rseq_pushes = 0;          // Run-queue pushes that needed no atomic.
   absl::Duration spin_time = absl::ZeroDuration();
   QueueWaitHistogram queue_wait;
+
+  uint64_t computing = 0;  // Now: fibers that compute without a slot.
 };
 
 // Takes no lock and does not start the runtime. The scheduler runs on

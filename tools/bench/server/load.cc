@@ -16,7 +16,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "tools/bench/harness/measure.h"
-#include "tools/serve/job_session.h"
 
 namespace baton::bench {
 namespace {
@@ -25,16 +24,51 @@ constexpr size_t kFewOutstanding = 8;
 constexpr int64_t kHeldUpNs = 200'000;
 constexpr int64_t kPatienceNs = 8'000'000'000;
 
+class HttpClient final : public Client {
+ public:
+  HttpClient(int fd, std::string_view response)
+      : fd_(fd), response_(response) {}
+  ~HttpClient() override { close(fd_); }
+
+  int fd() const override { return fd_; }
+
+  absl::Status Send(const serve::Job& job) override {
+    awaited_ = response_;
+    const std::string text = RequestText(job);
+    return send(fd_, text.data(), text.size(), MSG_NOSIGNAL) < 0
+               ? absl::ErrnoToStatus(errno, "send")
+               : absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> Receive() override {
+    std::array<char, 256> buffer;
+    const ssize_t size = recv(fd_, buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (size < 0 && errno == EAGAIN) return false;
+    if (size <= 0) return absl::InternalError("the server closed a connection");
+    if (!awaited_.starts_with({buffer.data(), static_cast<size_t>(size)})) {
+      return absl::InternalError("a wrong response");
+    }
+    awaited_.remove_prefix(static_cast<size_t>(size));
+    return awaited_.empty();
+  }
+
+ private:
+  const int fd_;
+  const std::string_view response_;
+  std::string_view awaited_;
+};
+
+}  // namespace
+
 std::string RequestText(const serve::Job& job) {
   const std::string query = serve::JobQuery(job);
   return absl::StrCat("GET /job", query.empty() ? "" : "?", query,
                       " HTTP/1.1\r\nHost: localhost\r\n\r\n");
 }
 
-// Returns a socket, or -1 with errno set.
-int ConnectToLoopback(uint16_t port) {
+absl::StatusOr<int> ConnectToLoopback(uint16_t port) {
   const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (fd < 0) return fd;
+  if (fd < 0) return absl::ErrnoToStatus(errno, "socket");
   const int on = 1;
   setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   // Close with a reset: sockets in TIME_WAIT would use up the local ports.
@@ -47,11 +81,18 @@ int ConnectToLoopback(uint16_t port) {
               sizeof(address)) == 0) {
     return fd;
   }
+  const int error = errno;
   close(fd);
-  return -1;
+  return absl::ErrnoToStatus(error, "connect");
 }
 
-}  // namespace
+Protocol Http(std::string_view response) {
+  return [response](uint16_t port) -> absl::StatusOr<std::unique_ptr<Client>> {
+    const absl::StatusOr<int> fd = ConnectToLoopback(port);
+    if (!fd.ok()) return fd.status();
+    return std::make_unique<HttpClient>(*fd, response);
+  };
+}
 
 LoadGenerator::LoadGenerator(std::vector<uint16_t> ports, const Mix& mix,
                              uint64_t seed, Waiting waiting)
@@ -60,32 +101,28 @@ LoadGenerator::LoadGenerator(std::vector<uint16_t> ports, const Mix& mix,
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       random_(seed),
       selection_(seed),
-      texts_{RequestText({}), RequestText(mix.short_job)} {
+      jobs_{{}, mix.short_job} {
   for (const auto& [per_mille, job] : mix.long_jobs) {
-    deck_.insert(deck_.end(), per_mille, texts_.size());
-    texts_.push_back(RequestText(job));
+    deck_.insert(deck_.end(), per_mille, jobs_.size());
+    jobs_.push_back(job);
   }
   deck_.resize(1000, kShort);
 }
 
-LoadGenerator::~LoadGenerator() {
-  for (const Connection& connection : connections_) close(connection.fd);
-  close(epoll_);
-}
+LoadGenerator::~LoadGenerator() { close(epoll_); }
 
-void LoadGenerator::Connect(int count) {
+void LoadGenerator::Connect(int count, const Protocol& protocol) {
   constexpr size_t kBatch = 64;  // Within any listener's backlog.
   for (int i = 0; i < count && status_.ok(); ++i) {
-    const int fd =
-        ConnectToLoopback(ports_[connections_.size() % ports_.size()]);
-    if (fd < 0) {
-      status_ = absl::ErrnoToStatus(errno, "connect");
-      return;
-    }
-    Connection& connection = connections_.emplace_back(Connection{.fd = fd});
+    absl::StatusOr<std::unique_ptr<Client>> client =
+        protocol(ports_[connections_.size() % ports_.size()]);
+    status_ = client.status();
+    if (!status_.ok()) return;
+    Connection& connection =
+        connections_.emplace_back(Connection{*std::move(client)});
     epoll_event event{.events = EPOLLIN | EPOLLET,
                       .data = {.ptr = &connection}};
-    epoll_ctl(epoll_, EPOLL_CTL_ADD, fd, &event);
+    epoll_ctl(epoll_, EPOLL_CTL_ADD, connection.client->fd(), &event);
     Send(connection, {.planned_ns = NowNs()});
     if (Outstanding() == kBatch) Finish();
   }
@@ -101,27 +138,13 @@ LoadGenerator::Request LoadGenerator::Plan(int64_t when_ns) {
 
 void LoadGenerator::Send(Connection& connection, Request request) {
   connection.request = request;
-  connection.received = 0;
-  const std::string_view text = texts_[request.kind];
-  if (send(connection.fd, text.data(), text.size(), MSG_NOSIGNAL) < 0) {
-    status_.Update(absl::ErrnoToStatus(errno, "send"));
-  }
+  status_.Update(connection.client->Send(jobs_[request.kind]));
 }
 
 void LoadGenerator::Receive(Connection& connection) {
-  std::array<char, 256> buffer;
-  const ssize_t size =
-      recv(connection.fd, buffer.data(), buffer.size(), MSG_DONTWAIT);
-  if (size < 0 && errno == EAGAIN) return;
-  if (size <= 0 ||
-      !serve::kJobDone.substr(connection.received)
-           .starts_with({buffer.data(), static_cast<size_t>(size)})) {
-    status_.Update(absl::InternalError(
-        size <= 0 ? "the server closed a connection" : "a wrong response"));
-    return;
-  }
-  connection.received += static_cast<size_t>(size);
-  if (connection.received < serve::kJobDone.size()) return;
+  const absl::StatusOr<bool> answered = connection.client->Receive();
+  status_.Update(answered.status());
+  if (!answered.value_or(false)) return;
   const auto [planned_ns, kind] = connection.request;
   (kind > kShort ? tally_.longs : tally_.shorts)
       .push_back({planned_ns, NowNs() - planned_ns});

@@ -6,14 +6,19 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <memory>
 #include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "tools/bench/server/stalls.h"
 #include "tools/serve/job.h"
+#include "tools/serve/job_session.h"
 
 namespace baton::bench {
 
@@ -45,6 +50,29 @@ struct Tally {
   std::vector<Interval> stalls;
 };
 
+// One connection, in some protocol.
+class Client {
+ public:
+  virtual ~Client() = default;
+
+  // Has an edge of input whenever there is more for Receive.
+  virtual int fd() const = 0;
+  virtual absl::Status Send(const serve::Job& job) = 0;
+  // Takes what has arrived, and returns whether that completed the response.
+  virtual absl::StatusOr<bool> Receive() = 0;
+};
+
+using Protocol =
+    std::function<absl::StatusOr<std::unique_ptr<Client>>(uint16_t port)>;
+
+// Returns a socket that blocks, and that closes with a reset.
+absl::StatusOr<int> ConnectToLoopback(uint16_t port);
+
+std::string RequestText(const serve::Job& job);
+
+// Sends RequestText, and expects exactly `response`, which must outlive it.
+Protocol Http(std::string_view response = serve::kJobDone);
+
 // After an error, which status() keeps, every call returns at once.
 class LoadGenerator {
  public:
@@ -64,7 +92,7 @@ class LoadGenerator {
 
   // Opens `count` more connections, and has one trivial request answered on
   // each. Call it while no request is outstanding; it clears the tally.
-  void Connect(int count);
+  void Connect(int count, const Protocol& protocol = Http());
 
   // Open loop: plans requests at Poisson arrivals, however the server fares,
   // and sends each on a free connection chosen at random.
@@ -84,7 +112,7 @@ class LoadGenerator {
   const absl::Status& status() const { return status_; }
 
  private:
-  using Kind = size_t;  // An index into `texts_`.
+  using Kind = size_t;  // An index into `jobs_`.
   static constexpr Kind kNothing = 0;
   static constexpr Kind kShort = 1;  // The long ones follow.
 
@@ -93,9 +121,8 @@ class LoadGenerator {
     Kind kind = kNothing;
   };
   struct Connection {
-    int fd = -1;
-    Request request;
-    size_t received = 0;
+    std::unique_ptr<Client> client;
+    Request request = {};
   };
 
   Request Plan(int64_t when_ns);
@@ -113,7 +140,7 @@ class LoadGenerator {
   const int epoll_;
   std::mt19937_64 random_;      // For the plan, which no server can affect.
   std::minstd_rand selection_;  // For the choice of connections.
-  std::vector<std::string> texts_;
+  std::vector<serve::Job> jobs_;
   std::vector<Kind> deck_;  // Dealt in random order: the shares are exact.
   size_t dealt_ = 0;
   std::deque<Connection> connections_;
