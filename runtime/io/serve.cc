@@ -40,7 +40,7 @@ struct Connection;
 // Connections, by when to check them for the idle timeout.
 using Checks = std::multimap<Deadline, Connection*>;
 
-struct Connection final : FdWatcher {
+struct alignas(64) Connection final : FdWatcher {
   Connection(Group* runs, Socket accepted)
       : group(runs), socket(std::move(accepted)) {}
   ~Connection() {
@@ -53,7 +53,7 @@ struct Connection final : FdWatcher {
       const Locked locked(lock);
       idle_until.reset();
     }
-    StartMember(group, std::exchange(task, nullptr), nullptr);
+    StartMember(group, std::exchange(task, nullptr));
   }
 
   FdHandle handle() const { return SocketAccess::Handle(socket); }
@@ -76,9 +76,13 @@ class Server {
                 ? absl::InfiniteDuration()
                 : std::max(options.idle_timeout, absl::Nanoseconds(1))),
         grace_(options.grace),
-        max_connections_(LimitOf(options.max_connections)) {
-    group_->max_running = LimitOf(options.max_concurrency);
-  }
+        name_(options.name, 0, kNameLimit),
+        group_(NewGroup(
+            nullptr, {.priority = Resolve(options.priority, CurrentPriority()),
+                      .name = name_.empty() ? nullptr : name_.c_str(),
+                      .max_running = static_cast<uint32_t>(
+                          LimitOf(options.max_concurrency))})),
+        max_connections_(LimitOf(options.max_connections)) {}
 
   // Stops, as Serve describes.
   ~Server();
@@ -110,8 +114,9 @@ class Server {
 
   const absl::Duration idle_timeout_;
   const absl::Duration grace_;
+  const std::string name_;
   // A root: handlers are not cancelled with Serve, but after the grace.
-  Group* const group_ = NewGroup(nullptr, Deadline());
+  Group* const group_;
   // Set before the last CloseIdle takes each connection's lock, and read under
   // that.
   std::atomic<bool> stopping_{false};
@@ -292,6 +297,10 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
     if (!negative) continue;
     return absl::InvalidArgumentError(std::string("ServeOptions::") + name +
                                       " must not be negative");
+  }
+  if (!IsPriority(options.priority)) {
+    return absl::InvalidArgumentError(
+        "ServeOptions::priority is not one of Priority's values");
   }
   return absl::OkStatus();
 }

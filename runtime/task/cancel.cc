@@ -33,18 +33,25 @@ class CancelCallback : private Watcher, private Timer {
     };
   }
 
-  // Runs the callback at once if it is due.
+  // Runs the callback at once if it is due. If it throws, the guard's share has
+  // ended and nothing is registered.
   void Register() {
+    Reference guards(this);
+    // A deadline can be put off, but not brought forward.
+    if (node_->deadline.load(std::memory_order_relaxed) != kNever) {
+      on_deadline_ = MakeTaskWith([this] {
+        refs_.fetch_add(1, std::memory_order_relaxed);
+        return [self = Reference(this)] { self->Expire(); };
+      });
+      on_deadline_->detached.store(true, std::memory_order_relaxed);
+      Attach(nullptr, on_deadline_, CurrentPriority());
+    }
+    static_cast<void>(guards.release());
     const Locked locked(node_->lock);
     if (Interruption(node_) != 0) return Invoke();
     node_->watchers.PushBack(this);
     when = node_->deadline.load(std::memory_order_relaxed);
-    if (when == kNever) return;
-    refs_.fetch_add(1, std::memory_order_relaxed);
-    on_deadline_ = MakeTask([self = Reference(this)] { self->Expire(); });
-    on_deadline_->detached = true;
-    Attach(nullptr, on_deadline_, nullptr);
-    StartTimer(this);
+    if (when != kNever) StartTimer(this);
   }
 
   // Ends the guard's share. The callback is not running afterwards, unless the

@@ -24,10 +24,13 @@ namespace baton {
 class Executor::State {
  public:
   explicit State(const ExecutorOptions& options)
-      : group_(internal::NewGroup(nullptr, {})) {
-    group_->max_running = options.max_concurrency;
-    group_->max_held = options.max_queued;
-  }
+      : name_(options.name, 0, internal::kNameLimit),
+        group_(internal::NewGroup(
+            nullptr,
+            {.priority = internal::Resolve(options.priority, Priority::kNormal),
+             .name = name_.empty() ? nullptr : name_.c_str(),
+             .max_running = static_cast<uint32_t>(options.max_concurrency),
+             .max_held = static_cast<uint32_t>(options.max_queued)})) {}
   ~State() { internal::ReleaseGroup(group_); }
 
   internal::Group* group() const { return group_; }
@@ -38,16 +41,21 @@ class Executor::State {
   }
 
  private:
+  const std::string name_;
   internal::Group* const group_;
 };
 
-Executor::Executor(ExecutorOptions options)
+Executor::Executor(const ExecutorOptions& options)
     : state_(std::make_unique<State>(options)) {
   if (options.max_concurrency < 1) {
     internal::Fatal("ExecutorOptions::max_concurrency must be at least 1");
   }
   if (options.max_queued < 0) {
     internal::Fatal("ExecutorOptions::max_queued must not be negative");
+  }
+  if (!internal::IsPriority(options.priority)) {
+    internal::Fatal(
+        "ExecutorOptions::priority is not one of Priority's values");
   }
 }
 
@@ -80,7 +88,7 @@ void Executor::Unreserve::operator()(State* state) const {
 }
 
 void Executor::Admit(State* state, internal::Task* task) {
-  internal::StartMember(state->group(), task, nullptr);
+  internal::StartMember(state->group(), task);
 }
 
 absl::Status Executor::Refusal() const {

@@ -12,7 +12,7 @@ namespace {
 
 void AwaitEnd(Task* task) {
   if (task->unfinished.load(std::memory_order_acquire) == 0) return;
-  if (this_worker != nullptr && this_worker->job == task) {
+  if (CurrentTask() == task) {
     Fatal("a fiber cannot join itself, or destroy its own handle");
   }
   // While we join, our children run one after another on the same thread.
@@ -29,8 +29,8 @@ void AwaitEnd(Task* task) {
 
 }  // namespace
 
-Task* StartFiber(Task* task, const FiberOptions* options) {
-  Attach(CurrentNode(), task, options);
+Task* StartFiber(Task* task) {
+  Attach(CurrentNode(), task, CurrentPriority());
   Submit(task);
   return task;
 }
@@ -45,7 +45,7 @@ void* JoinFiber(Task* task) {
   PrefetchBlock(task);
   AwaitEnd(task);
   if (task->exception != nullptr) std::rethrow_exception(task->exception);
-  return task->storage;
+  return task->storage();
 }
 
 void ReleaseFiber(Task* task) {
@@ -64,7 +64,7 @@ void DetachFiber(Task* task) {
   const NoSignal no_signal;
   Uproot(task);
   task->lock.lock();
-  task->detached = true;
+  task->detached.store(true, std::memory_order_relaxed);
   if (task->unfinished.load(std::memory_order_relaxed) == 0) {
     task->lock.unlock();
     DropResult(task);

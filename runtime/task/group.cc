@@ -11,7 +11,7 @@
 // - A join (`joiners`). While it lasts, a shard's last member returns the rest.
 // - No place is left to lend (`scarce`). Until a good part of the limit is free
 //   again, every member returns its own place, and new ones are the group's own
-//   children. So they are held in one queue, in the order in which they came.
+//   children. So they are held in one queue (held.h).
 //
 // The flags are relaxed. A recall takes both locks of each shard that has
 // places, and a member that ends reads the flags under one of those: either the
@@ -31,6 +31,7 @@
 #include <utility>
 
 #include "runtime/base/block_pool.h"
+#include "runtime/base/probes.h"
 #include "runtime/entry/scheduler.h"
 #include "runtime/wait/waiter.h"
 
@@ -172,7 +173,8 @@ bool AddMember(Group* group, Task* task) {
   const uint32_t others = group->unfinished.load(std::memory_order_relaxed);
   group->unfinished.store(others + 1, std::memory_order_relaxed);
   if (others < group->max_running) return true;
-  group->held.Push(task);
+  group->gate->held.Push(task);
+  BATON_PROBE(hold, task->id, group->name, group->max_running);
   return false;
 }
 
@@ -215,8 +217,11 @@ Job* EndInGroup(Group* group, Task* task) {
   WakeList wake;
   Job* sibling = nullptr;
   group->lock.lock();
-  PrefetchBlock(group->held.front());
-  auto* admitted = static_cast<Task*>(group->held.Pop());
+  Task* admitted = nullptr;
+  if (Gate* gate = group->gate) {
+    PrefetchBlock(gate->held.front(group->priority));
+    admitted = static_cast<Task*>(gate->held.Pop());
+  }
   if (admitted != nullptr) {
     task->refs.fetch_add(1, std::memory_order_relaxed);
   } else if (EndFiber() && Joining(group)) {
@@ -235,6 +240,7 @@ Job* EndInGroup(Group* group, Task* task) {
   if (admitted != nullptr) {
     // Outside the lock, since it may make a system call. Before EndFiber, or
     // Shutdown could find no fiber left in between.
+    this_worker->brief = true;  // No other slot need be woken for it.
     Launch(admitted);
     EndFiber();
     task->Unref();
@@ -263,25 +269,46 @@ Job* RunMember(Job* job) {
   return EndInGroup(group, task);
 }
 
+// A node with no code of its own, on which the caller has a hold.
+template <class T>
+T* NewBranch(Node::Role role) {
+  T* node = ::new (AllocateBlock()) T;
+  node->role = role;
+  node->holds = 1;
+  return node;
+}
+
+void Plant(Node* node, Node* parent) {
+  const Locked locked(parent->lock);
+  Link(node, parent);
+}
+
 }  // namespace
 
-Group* NewGroup(Node* parent, Deadline deadline) {
+Group* NewGroup(Node* parent, const GroupOptions& options) {
   CheckNotForked();
-  auto* group = ::new (AllocateBlock()) Group;
-  group->role = Node::Role::kGroup;
-  group->holds = 1;
-  group->own_deadline = DeadlineAccess::Nanos(deadline);
+  std::unique_ptr<Gate> gate;
+  if (options.max_running != UINT32_MAX) gate = std::make_unique<Gate>();
+  auto* group = NewBranch<Group>(Node::Role::kGroup);
+  group->own_deadline = DeadlineAccess::Nanos(options.deadline);
   group->deadline.store(group->own_deadline, std::memory_order_relaxed);
-  if (parent != nullptr) {
-    const Locked locked(parent->lock);
-    Link(group, parent);
-  }
+  group->priority = options.priority;
+  group->name = options.name;
+  group->max_running = options.max_running;
+  group->max_held = options.max_held;
+  group->gate = gate.release();
+  if (const Task* creator = CurrentTask()) group->creator = creator->id;
+  if (parent != nullptr) Plant(group, parent);
   return group;
 }
 
 void ReleaseGroup(Group* group) {
   Shard* shards = group->shards.load(std::memory_order_relaxed);
-  ReleaseNode(group);  // First: its lock waits out the last member.
+  const std::unique_ptr<Gate> gate(group->gate);
+  const NoSignal no_signal;
+  group->lock.lock();  // This waits out the last member.
+  group->name = nullptr;
+  ReleaseAndUnlock(group);
   delete[] shards;
 }
 
@@ -301,11 +328,16 @@ void ShardIfContended(Group* group) {
     return;
   }
   const uint32_t count = std::bit_ceil(std::max<uint32_t>(cpus, SlotCount()));
-  auto shards = std::make_unique<Shard[]>(count);
-  for (uint32_t i = 0; i < count; ++i) {
-    shards[i].group = group;
-    shards[i].node = NewGroup(group, Deadline());
-    shards[i].node->role = Node::Role::kHidden;
+  std::unique_ptr<Shard[]> shards;
+  try {
+    shards = std::make_unique<Shard[]>(count);
+    for (uint32_t i = 0; i < count; ++i) {
+      shards[i].group = group;
+      shards[i].node = NewBranch<Node>(Node::Role::kHidden);
+      Plant(shards[i].node, group);
+    }
+  } catch (const std::bad_alloc&) {
+    return;  // The group works without them.
   }
   const Locked locked(group->lock);
   if (group->shards.load(std::memory_order_relaxed) != nullptr) return;
@@ -339,10 +371,11 @@ void Unreserve(Group* group) {
   --group->reserved;
 }
 
-void StartMember(Group* group, Task* task, const FiberOptions* options) {
-  task->detached = true;
+void StartMember(Group* group, Task* task) {
+  task->detached.store(true, std::memory_order_relaxed);
   task->run = &RunMember;
-  Attach(nullptr, task, options);
+  if (task->name == nullptr) task->name = group->name;
+  Attach(nullptr, task, group->priority);
   if (AddMember(group, task)) Launch(task);
 }
 
@@ -372,17 +405,21 @@ int WaitForGroup(Group* group, const WaitOptions& options) {
 }
 
 bool RunsInside(Group* group) {
-  const Worker* self = this_worker;
-  if (self == nullptr || self->job == nullptr) return false;
+  // The search ends at the group's creator, which is older than the group, so
+  // that joining nested scopes takes linear time.
+  const auto worth_searching = [group](const Node* node) {
+    return node != nullptr && (node->id == 0 || node->id != group->creator);
+  };
+  Node* node = CurrentTask();
+  if (!worth_searching(node)) return false;
   // With a reference to each node, since Detach may cut the path at any time.
   const NoSignal no_signal;
-  auto* node = static_cast<Node*>(self->job);
   node->refs.fetch_add(1, std::memory_order_relaxed);
   bool inside = false;
   while (node != nullptr) {
     node->lock.lock();
     inside = node->parent == group;
-    Node* parent = inside ? nullptr : node->parent;
+    Node* parent = !inside && worth_searching(node) ? node->parent : nullptr;
     if (parent != nullptr) parent->refs.fetch_add(1, std::memory_order_relaxed);
     node->lock.unlock();
     std::exchange(node, parent)->Unref();

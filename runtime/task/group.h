@@ -1,9 +1,9 @@
 // A group is a node with no code of its own, which counts its unfinished
 // members and may limit them. Scope, Executor and Serve are built on groups.
 //
-//   Group* group = NewGroup(CurrentNode(), deadline);
+//   Group* group = NewGroup(CurrentNode(), {.deadline = deadline});
 //   ShardIfContended(group);
-//   StartMember(group, MakeTask(fn), nullptr);
+//   StartMember(group, MakeTask(fn));
 //   WaitForGroup(group, {.reason = WaitReason::kJoin, .cancellable = false});
 //   ReleaseGroup(group);
 
@@ -14,24 +14,41 @@
 #include <cstdint>
 
 #include "baton/deadline.h"
-#include "baton/fiber.h"
 #include "baton/internal/list.h"
 #include "baton/internal/wait.h"
+#include "baton/priority.h"
+#include "runtime/task/held.h"
 #include "runtime/task/shard.h"
 #include "runtime/task/task.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {
 
-struct Group : Node {
-  // Set these before the first member comes. Members beyond `max_running` are
-  // held, and each that ends launches the oldest. Reserve refuses once
-  // `max_held` are held, unless that is zero.
+struct GroupOptions {
+  Deadline deadline = {};
+  // These two are for members that have none of their own. The name must
+  // outlive the group.
+  Priority priority = Priority::kNormal;
+  const char* name = nullptr;
+  // Members beyond `max_running` are held, and each that ends launches one.
+  // Reserve refuses once `max_held` are held, unless that is zero.
   uint32_t max_running = UINT32_MAX;
   uint32_t max_held = 0;
+};
+
+// What a group has if it limits its members.
+struct Gate {
+  HeldQueue held;  // Under the group's lock.
+};
+
+struct Group : Node {
+  // These do not change.
+  uint32_t max_running = UINT32_MAX;
+  uint32_t max_held = 0;
+  Gate* gate = nullptr;
+  uint64_t creator = 0;  // The id of the fiber that made it, if one did.
 
   // The rest is group.cc's, and written under the lock.
-  RunList held;
   List<Shard> borrowers;  // All shards that have places, and perhaps others.
   Shard* unclaimed_shard = nullptr;  // Where in those a join looks next.
   std::atomic<Shard*> shards{nullptr};
@@ -44,12 +61,13 @@ struct Group : Node {
 };
 
 // `parent` may be null. Cancel the group with Cancel(Node*).
-Group* NewGroup(Node* parent, Deadline deadline);
+Group* NewGroup(Node* parent, const GroupOptions& options);
 // The group must be idle.
 void ReleaseGroup(Group* group);
 
 // Gives the group a shard for each slot, if slots have been taking turns at its
-// lock. Call it ahead of each StartMember, from code that may allocate.
+// lock and there is memory. Call it ahead of each StartMember, from code that
+// may allocate.
 void ShardIfContended(Group* group);
 
 // Takes the right to start one member, unless that would exceed `max_held`. If
@@ -59,9 +77,9 @@ void Unreserve(Group* group);
 
 // Makes `task` a member, and launches or holds it. It has no handle: an
 // exception that escapes it terminates the program. It is finished only after
-// its callable and FiberLocal values are destroyed. Without `options` this does
-// not allocate, so a Poller may call it.
-void StartMember(Group* group, Task* task, const FiberOptions* options);
+// its callable and FiberLocal values are destroyed. This does not allocate, so
+// a Poller may call it.
+void StartMember(Group* group, Task* task);
 
 // Whether no member is unfinished. If so, all that they wrote is visible.
 bool IsIdle(Group* group);

@@ -33,8 +33,7 @@ struct ScopeAccess {
         scope.Fail(std::move(status), nullptr);
       }
     } catch (...) {
-      scope.Fail(absl::UnknownError("ParallelFor's function threw"),
-                 std::current_exception());
+      scope.FailWithCurrentException();
     }
     ExchangeCurrentNode(outer);
   }

@@ -19,8 +19,22 @@ void AwaitMembers(internal::Group* group) {
 
 }  // namespace
 
-Scope::Scope(Deadline deadline)
-    : group_(internal::NewGroup(internal::CurrentNode(), deadline)) {}
+Scope::Scope(Deadline deadline) : group_(MakeGroup({.deadline = deadline})) {}
+
+internal::Group* Scope::MakeGroup(const ScopeOptions& options) {
+  if (!internal::IsPriority(options.priority)) {
+    internal::Fatal("ScopeOptions::priority is not one of Priority's values");
+  }
+  if (options.max_concurrency < 0) {
+    internal::Fatal("ScopeOptions::max_concurrency must not be negative");
+  }
+  const auto limit = static_cast<uint32_t>(options.max_concurrency);
+  return internal::NewGroup(internal::CurrentNode(),
+                            {.deadline = options.deadline,
+                             .priority = internal::Resolve(
+                                 options.priority, internal::CurrentPriority()),
+                             .max_running = limit != 0 ? limit : UINT32_MAX});
+}
 
 Scope::~Scope() {
   if (!internal::IsIdle(group_)) {
@@ -54,9 +68,9 @@ absl::Status Scope::Join() {
 
 void Scope::Cancel() { internal::Cancel(group_); }
 
-void Scope::Start(internal::Task* task, const FiberOptions* options) {
+void Scope::Start(internal::Task* task) {
   internal::ShardIfContended(group_);
-  internal::StartMember(group_, task, options);
+  internal::StartMember(group_, task);
 }
 
 void Scope::Fail(absl::Status status, std::exception_ptr exception) {
@@ -67,6 +81,11 @@ void Scope::Fail(absl::Status status, std::exception_ptr exception) {
     exception_ = std::move(exception);
   }
   Cancel();
+}
+
+// A status with no message needs no memory, and the exception may be bad_alloc.
+void Scope::FailWithCurrentException() {
+  Fail(absl::UnknownError(""), std::current_exception());
 }
 
 }  // namespace baton

@@ -1,26 +1,35 @@
 #include "runtime/task/task.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
-#include <cstring>
 #include <new>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "runtime/base/block_pool.h"
+#include "runtime/base/probes.h"
 #include "runtime/base/report.h"
 #include "runtime/entry/scheduler.h"
 
-namespace baton::internal {
+namespace baton {
+namespace internal {
 namespace {
 
-constexpr size_t kNameLimit = 255;
 constexpr size_t kInlineAlignment = alignof(std::max_align_t);
 constexpr size_t kInlineOffset =
     (sizeof(Task) + kInlineAlignment - 1) / kInlineAlignment * kInlineAlignment;
 static_assert(kInlineOffset + 40 <= kBlockSize);
 
+// What a fiber needs only while it runs, at the bottom of its stack.
+struct Frame {
+  const char* first_name;
+  std::array<char, kNameLimit + 1> name;  // For SetFiberName.
+};
+
+BATON_THREAD_LOCAL Frame* this_frame = nullptr;
 BATON_THREAD_LOCAL void (*fiber_exit_hook)() = nullptr;
 
 // A thread takes ids in batches that double, so that they stay short in a small
@@ -38,14 +47,15 @@ uint64_t NextFiberId() {
   return ++ids.last;
 }
 
-void* InlineStorage(Task* task) {
-  return reinterpret_cast<char*>(task) + kInlineOffset;
+bool FitsInline(const TaskOps& ops) {
+  return ops.alignment <= kInlineAlignment &&
+         ops.size <= kBlockSize - kInlineOffset;
 }
 
-void FreeStorage(Task* task) {
-  if (task->storage != InlineStorage(task)) {
-    ::operator delete (task->storage, std::align_val_t{task->ops->alignment});
-  }
+// Holds the storage, or if that does not fit, its address.
+void** InlineStorage(Task* task) {
+  return reinterpret_cast<void**>(reinterpret_cast<char*>(task) +
+                                  kInlineOffset);
 }
 
 // Lets the exception reach std::terminate, which says what it was.
@@ -59,7 +69,7 @@ Job* RunTask(Job* job) {
 
   AddHolds(1);
   task->lock.lock();
-  if (task->detached) {
+  if (task->detached.load(std::memory_order_relaxed)) {
     task->lock.unlock();
     AddHolds(-1);
     DropResult(task);
@@ -80,55 +90,79 @@ Job* RunTask(Job* job) {
 }
 
 void Describe(Task* task, const FiberOptions& options) {
+  if (!IsPriority(options.priority)) {
+    Fatal("FiberOptions::priority is not one of Priority's values");
+  }
+  task->priority = options.priority;
   task->own_deadline = DeadlineAccess::Nanos(options.deadline);
   task->deadline.store(task->own_deadline, std::memory_order_relaxed);
   if (options.name.empty()) return;
   const size_t size = std::min(options.name.size(), kNameLimit);
   char* name = new char[size + 1]();
-  std::memcpy(name, options.name.data(), size);
+  options.name.copy(name, size);
   task->name = name;
+  task->owns_name = true;
+}
+
+// Frees what AllocateTask took, but for the block.
+void FreeParts(Task* task) {
+  if (!FitsInline(task->ops())) {
+    ::operator delete (task->storage(),
+                       std::align_val_t{task->ops().alignment});
+  }
+  const char* name = std::exchange(task->name, nullptr);
+  if (task->owns_name) delete[] name;
 }
 
 }  // namespace
 
-std::pair<Task*, void*> AllocateTask(const TaskOps& ops) {
+void* Task::storage() {
+  return FitsInline(ops()) ? InlineStorage(this) : *InlineStorage(this);
+}
+
+std::pair<Task*, void*> AllocateTask(const TaskOps& ops,
+                                     const FiberOptions* options) {
   CheckNotForked();
   std::unique_ptr<Task, void (*)(Task*)> task(::new (AllocateBlock()) Task,
-                                              [](Task* t) { t->Unref(); });
-  const bool fits = ops.alignment <= kInlineAlignment &&
-                    ops.size <= kBlockSize - kInlineOffset;
-  task->storage =
-      fits ? InlineStorage(task.get())
-           : ::operator new (ops.size, std::align_val_t{ops.alignment});
-  task->ops = &ops;
+                                              &FreeTask);
   task->kind = reinterpret_cast<uintptr_t>(&ops);
   task->run = &RunTask;
-  void* storage = task->storage;
+  task->priority = Priority::kInherit;
+  if (!FitsInline(ops)) {
+    void*& storage = *InlineStorage(task.get()) = nullptr;
+    storage = ::operator new (ops.size, std::align_val_t{ops.alignment});
+  }
+  if (options != nullptr) Describe(task.get(), *options);
+  void* storage = task->storage();
   return {task.release(), storage};
 }
 
 void FreeTask(Task* task) {
-  FreeStorage(task);
+  FreeParts(task);
   task->Unref();
 }
 
 void RunFiberCode(Task* task) {
+  Frame frame;
+  frame.first_name = task->name;
+  this_frame = &frame;
   current_node = task;
   try {
-    task->ops->run(task->storage);
+    task->ops().run(task->storage());
   } catch (...) {
     task->exception = std::current_exception();
   }
   while (fiber_exit_hook != nullptr) std::exchange(fiber_exit_hook, nullptr)();
   current_node = nullptr;
+  this_frame = nullptr;
+  task->name = frame.first_name;
   CheckNotForked();
 }
 
 void DestroyResult(Task* task) {
-  task->ops->destroy_result(task->storage);
+  task->ops().destroy_result(task->storage());
   task->exception = nullptr;
-  FreeStorage(task);
-  delete[] std::exchange(task->name, nullptr);
+  FreeParts(task);
 }
 
 void DropResult(Task* task) {
@@ -139,11 +173,11 @@ void DropResult(Task* task) {
   DestroyResult(task);
 }
 
-void Attach(Node* parent, Task* task, const FiberOptions* options) {
+void Attach(Node* parent, Task* task, Priority inherited) {
   task->id = NextFiberId();
-  task->holds = task->detached ? 1 : 2;
+  task->holds = task->detached.load(std::memory_order_relaxed) ? 1 : 2;
   task->unfinished.store(1, std::memory_order_relaxed);
-  if (options != nullptr) Describe(task, *options);
+  task->priority = Resolve(task->priority, inherited);
   if (parent == nullptr) return;
   const Locked locked(parent->lock);
   Link(task, parent);
@@ -152,7 +186,7 @@ void Attach(Node* parent, Task* task, const FiberOptions* options) {
 void Launch(Task* task) { Submit(task); }
 
 void Discard(Task* task) {
-  task->ops->destroy_callable(task->storage);
+  task->ops().destroy_callable(task->storage());
   DestroyResult(task);
   task->Unref();
 }
@@ -176,7 +210,7 @@ Operation WhenFinished(Node* node) {
 }
 
 bool AtFiberExit(void (*hook)()) {
-  if (this_worker == nullptr || this_worker->job == nullptr) return false;
+  if (CurrentTask() == nullptr) return false;
   fiber_exit_hook = hook;
   return true;
 }
@@ -193,4 +227,15 @@ void ReportLost(const std::exception_ptr& exception, const char* where) {
   }
 }
 
-}  // namespace baton::internal
+}  // namespace internal
+
+void SetFiberName(std::string_view name) {
+  internal::Frame* frame = internal::this_frame;
+  if (frame == nullptr) return;
+  frame->name[name.copy(frame->name.data(), internal::kNameLimit)] = '\0';
+  internal::Task* self = internal::CurrentTask();
+  self->name = name.empty() ? nullptr : frame->name.data();
+  BATON_PROBE(name, self->id, self->name);
+}
+
+}  // namespace baton

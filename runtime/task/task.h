@@ -5,6 +5,7 @@
 #define BATON_RUNTIME_TASK_TASK_H_
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <exception>
 
@@ -18,9 +19,14 @@ namespace baton::internal {
 
 struct Shard;
 
+// The bytes of a name that are kept.
+inline constexpr size_t kNameLimit = 255;
+
 struct Task : Node {
-  const TaskOps* ops = nullptr;
-  void* storage = nullptr;  // Behind this struct if it fits, else on the heap.
+  const TaskOps& ops() const { return *reinterpret_cast<const TaskOps*>(kind); }
+  // Behind this struct if it fits, else on the heap.
+  void* storage();
+
   std::exception_ptr exception;
   union {                    // For a group's member:
     Shard* shard = nullptr;  // the shard that it is in, if any;
@@ -28,8 +34,29 @@ struct Task : Node {
   };
 };
 
-// Puts a task in the tree, under `parent` if that is not null.
-void Attach(Node* parent, Task* task, const FiberOptions* options);
+// The calling fiber, whatever NoCancel hides; null on a plain thread.
+inline Task* CurrentTask() {
+  return this_worker != nullptr ? static_cast<Task*>(this_worker->job)
+                                : nullptr;
+}
+
+// The class that the caller's children inherit.
+inline Priority CurrentPriority() {
+  const Task* self = CurrentTask();
+  return self != nullptr ? self->priority : Priority::kNormal;
+}
+
+inline bool IsPriority(Priority priority) {
+  return priority <= Priority::kBackground;
+}
+
+inline Priority Resolve(Priority priority, Priority inherited) {
+  return priority == Priority::kInherit ? inherited : priority;
+}
+
+// Puts a task in the tree, under `parent` if that is not null. It gets the
+// class `inherited` unless it has its own.
+void Attach(Node* parent, Task* task, Priority inherited);
 
 // Runs and destroys the callable and the FiberLocal values, and keeps the
 // result or exception.

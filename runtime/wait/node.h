@@ -36,8 +36,9 @@ struct Node : Job {
   std::atomic<int8_t> cancelled{0};
   std::atomic<bool> all_cancelled{false};  // So are its descendants.
   Role role = Role::kFiber;
-  bool detached = false;            // No handle refers to it.
-  std::atomic<bool> joined{false};  // Join has been called.
+  std::atomic<bool> detached{false};  // No handle refers to it.
+  std::atomic<bool> joined{false};    // Join has been called.
+  bool owns_name = false;             // Or else its group does.
   Lock lock;
 
   // A node stays in the tree while it has holds: one for its handle, one until

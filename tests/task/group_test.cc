@@ -27,9 +27,10 @@ class ShardedGroup {
  public:
   explicit ShardedGroup(uint32_t max_running = UINT32_MAX,
                         uint32_t max_held = 0, Deadline deadline = {})
-      : group_(internal::NewGroup(internal::CurrentNode(), deadline)) {
-    group_->max_running = max_running;
-    group_->max_held = max_held;
+      : group_(internal::NewGroup(internal::CurrentNode(),
+                                  {.deadline = deadline,
+                                   .max_running = max_running,
+                                   .max_held = max_held})) {
     group_->crossings = 1 << 20;
     internal::ShardIfContended(group_);
     EXPECT_NE(group_->shards, nullptr);
@@ -42,7 +43,7 @@ class ShardedGroup {
   template <class F>
   bool Start(F fn) {
     if (!internal::Reserve(group_)) return false;
-    internal::StartMember(group_, internal::MakeTask(std::move(fn)), nullptr);
+    internal::StartMember(group_, internal::MakeTask(std::move(fn)));
     return true;
   }
   void Join() {

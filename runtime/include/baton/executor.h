@@ -8,8 +8,9 @@
 //   std::future<int> answer = executor.Submit([] { return 6 * 7; });
 //
 // A task that was accepted always runs, and one that was refused is still the
-// caller's. Tasks are roots: the cancellation and deadline of the fiber that
-// scheduled them do not reach them. An idle executor holds no thread.
+// caller's. Tasks are roots: the priority, cancellation and deadline of the
+// fiber that scheduled them do not reach them. An idle executor holds no
+// thread.
 
 #ifndef BATON_EXECUTOR_H_
 #define BATON_EXECUTOR_H_
@@ -19,6 +20,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -26,6 +28,7 @@
 #include "baton/deadline.h"
 #include "baton/internal/export.h"
 #include "baton/internal/task.h"
+#include "baton/priority.h"
 
 namespace baton {
 
@@ -37,12 +40,18 @@ struct ExecutorOptions {
 
   // How many more may wait to be admitted. Zero means no bound.
   int max_queued = 0;
+
+  // Of its tasks. They are roots, so the default is kNormal.
+  Priority priority = Priority::kInherit;
+
+  // Its tasks' name in dumps and traces, up to 255 bytes of it.
+  std::string name = {};
 };
 
 // Any thread may call any method, the executor's own tasks included.
 class BATON_API Executor {
  public:
-  explicit Executor(ExecutorOptions options = {});
+  explicit Executor(const ExecutorOptions& options = {});
 
   // Waits for all tasks, and cancels none. Aborts if called from one of them.
   ~Executor();
@@ -57,7 +66,11 @@ class BATON_API Executor {
   absl::Status Schedule(F&& fn) {
     Place place = Reserve();
     if (place == nullptr) return Refusal();
-    Accept(std::move(place), std::forward<F>(fn));
+    Accept(std::move(place), [&] {
+      return [fn = std::forward<F>(fn)]() mutable {
+        static_cast<void>(std::invoke(std::move(fn)));
+      };
+    });
     return absl::OkStatus();
   }
 
@@ -74,19 +87,21 @@ class BATON_API Executor {
       promise.set_exception(RefusalAsException());
       return future;
     }
-    Accept(std::move(place),
-           [promise = std::move(promise), fn = std::forward<F>(fn)]() mutable {
-             try {
-               if constexpr (std::is_void_v<R>) {
-                 std::invoke(std::move(fn));
-                 promise.set_value();
-               } else {
-                 promise.set_value(std::invoke(std::move(fn)));
-               }
-             } catch (...) {
-               promise.set_exception(std::current_exception());
-             }
-           });
+    Accept(std::move(place), [&] {
+      return
+          [promise = std::move(promise), fn = std::forward<F>(fn)]() mutable {
+            try {
+              if constexpr (std::is_void_v<R>) {
+                std::invoke(std::move(fn));
+                promise.set_value();
+              } else {
+                promise.set_value(std::invoke(std::move(fn)));
+              }
+            } catch (...) {
+              promise.set_exception(std::current_exception());
+            }
+          };
+    });
     return future;
   }
 
@@ -110,12 +125,9 @@ class BATON_API Executor {
   };
   using Place = std::unique_ptr<State, Unreserve>;
 
-  template <class F>
-  void Accept(Place place, F&& fn) {
-    internal::Task* task =
-        internal::MakeTask([fn = std::forward<F>(fn)]() mutable {
-          static_cast<void>(std::invoke(std::move(fn)));
-        });
+  template <class Make>
+  void Accept(Place place, Make make) {
+    internal::Task* task = internal::MakeTaskWith(make);
     Admit(place.release(), task);
   }
 

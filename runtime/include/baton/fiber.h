@@ -9,8 +9,9 @@
 //   int total = left.Join() + right;
 //
 // A fiber is a child of the fiber that spawned it, and inherits its
-// cancellation and deadline (see cancel.h). As in a thread pool, thread_local
-// values pass to the thread's next fiber; FiberLocal values do not.
+// priority, cancellation and deadline (see cancel.h). As in a thread pool,
+// thread_local values pass to the thread's next fiber; FiberLocal values do
+// not.
 //
 // Everything here works from fibers and from plain threads.
 
@@ -20,6 +21,7 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/time/time.h"
@@ -28,6 +30,7 @@
 #include "baton/internal/task.h"
 #include "baton/internal/wait.h"
 #include "baton/preempt.h"
+#include "baton/priority.h"
 
 namespace baton {
 
@@ -36,12 +39,14 @@ struct FiberOptions {
   std::string name = {};
   // The fiber expires at this time, or with its parent if that is earlier.
   Deadline deadline = {};
+  // By default that of its Scope, or else of the fiber that spawns it.
+  Priority priority = Priority::kInherit;
 };
 
 namespace internal {
 
 // Fiber<T>'s methods, without the type. A null task is reported as misuse.
-BATON_API Task* StartFiber(Task* task, const FiberOptions* options);
+BATON_API Task* StartFiber(Task* task);
 BATON_API void* JoinFiber(Task* task);  // Returns the storage, or rethrows.
 BATON_API void ReleaseFiber(Task* task);
 BATON_API void CancelFiber(Task* task);
@@ -109,14 +114,18 @@ class [[nodiscard]] Fiber {
 template <class F>
 Fiber<internal::ResultOf<F>> Spawn(F&& fn) {
   return Fiber<internal::ResultOf<F>>(
-      internal::StartFiber(internal::MakeTask(std::forward<F>(fn)), nullptr));
+      internal::StartFiber(internal::MakeTask(std::forward<F>(fn))));
 }
 
 template <class F>
 Fiber<internal::ResultOf<F>> Spawn(const FiberOptions& options, F&& fn) {
   return Fiber<internal::ResultOf<F>>(
-      internal::StartFiber(internal::MakeTask(std::forward<F>(fn)), &options));
+      internal::StartFiber(internal::MakeTask(std::forward<F>(fn), &options)));
 }
+
+// Renames the calling fiber, as FiberOptions::name; an empty name removes it.
+// It copies the text and does not allocate. Does nothing on a plain thread.
+BATON_API void SetFiberName(std::string_view name);
 
 // Sleeps for at least `duration`, or returns false as soon as the fiber is
 // cancelled or expires. Call it as baton::SleepFor: unqualified, it is

@@ -6,7 +6,8 @@
 //   scope.Spawn([&] { return FetchCart(&cart); });
 //   absl::Status status = scope.Join();
 //
-// A scope inherits the cancellation and deadline of the fiber that creates it.
+// A scope inherits the priority, cancellation and deadline of the fiber that
+// creates it.
 
 #ifndef BATON_SCOPE_H_
 #define BATON_SCOPE_H_
@@ -22,6 +23,7 @@
 #include "baton/internal/export.h"
 #include "baton/internal/lock.h"
 #include "baton/internal/task.h"
+#include "baton/priority.h"
 
 namespace baton {
 namespace internal {
@@ -29,9 +31,25 @@ struct Group;
 struct ScopeAccess;
 }  // namespace internal
 
+struct ScopeOptions {
+  // Its fibers expire at this time, or with its creator if that is earlier.
+  Deadline deadline = {};
+
+  // Of its fibers, unless their own options say otherwise.
+  Priority priority = Priority::kInherit;
+
+  // How many of its fibers may be under way at once, waiting ones included.
+  // Spawn never waits: the rest queue without a thread, by priority and then in
+  // order. Zero: no limit. A negative value aborts with a message.
+  int max_concurrency = 0;
+};
+
 class [[nodiscard]] BATON_API Scope {
  public:
   explicit Scope(Deadline deadline = {});
+  // A template, so that Scope({duration}) is not ambiguous.
+  template <class = void>
+  explicit Scope(const ScopeOptions& options) : group_(MakeGroup(options)) {}
 
   // Cancels and joins. An exception that Join did not collect is reported on
   // standard error.
@@ -44,11 +62,11 @@ class [[nodiscard]] BATON_API Scope {
   // own fibers included, also while another is in Join.
   template <class F>
   void Spawn(F&& fn) {
-    Start(Wrap(std::forward<F>(fn)), nullptr);
+    Start(Wrap(std::forward<F>(fn), nullptr));
   }
   template <class F>
   void Spawn(const FiberOptions& options, F&& fn) {
-    Start(Wrap(std::forward<F>(fn)), &options);
+    Start(Wrap(std::forward<F>(fn), &options));
   }
 
   // Waits for all the fibers; cancellation does not end this wait. The first
@@ -66,27 +84,31 @@ class [[nodiscard]] BATON_API Scope {
   friend struct internal::ScopeAccess;
 
   template <class F>
-  internal::Task* Wrap(F&& fn) {
+  internal::Task* Wrap(F&& fn, const FiberOptions* options) {
     using R = internal::ResultOf<F>;
     static_assert(std::is_void_v<R> || std::is_same_v<R, absl::Status>,
                   "a Scope's fiber must return void or absl::Status");
-    return internal::MakeTask([this, fn = std::forward<F>(fn)]() mutable {
-      try {
-        if constexpr (std::is_void_v<R>) {
-          std::invoke(std::move(fn));
-        } else if (absl::Status status = std::invoke(std::move(fn));
-                   !status.ok()) {
-          Fail(std::move(status), nullptr);
+    const auto make = [&] {
+      return [this, fn = std::forward<F>(fn)]() mutable {
+        try {
+          if constexpr (std::is_void_v<R>) {
+            std::invoke(std::move(fn));
+          } else if (absl::Status status = std::invoke(std::move(fn));
+                     !status.ok()) {
+            Fail(std::move(status), nullptr);
+          }
+        } catch (...) {
+          FailWithCurrentException();
         }
-      } catch (...) {
-        Fail(absl::UnknownError("a fiber of the scope threw an exception"),
-             std::current_exception());
-      }
-    });
+      };
+    };
+    return internal::MakeTaskWith(make, options);
   }
 
-  void Start(internal::Task* task, const FiberOptions* options);
+  static internal::Group* MakeGroup(const ScopeOptions& options);
+  void Start(internal::Task* task);
   void Fail(absl::Status status, std::exception_ptr exception);
+  void FailWithCurrentException();
 
   internal::Group* group_;
   internal::Lock lock_;  // Guards the first failure.

@@ -16,10 +16,13 @@
 #ifndef BATON_SERVE_H_
 #define BATON_SERVE_H_
 
+#include <string>
+
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "baton/internal/export.h"
+#include "baton/priority.h"
 #include "baton/socket.h"
 
 namespace baton {
@@ -46,6 +49,12 @@ struct ServeOptions {
 
   // How long handlers may go on after Serve is cancelled, until they are too.
   absl::Duration grace = absl::Seconds(5);
+
+  // Of the handlers. By default that of the fiber that calls Serve.
+  Priority priority = Priority::kInherit;
+
+  // The handlers' name in dumps and traces, up to 255 bytes of it.
+  std::string name = {};
 };
 
 // Accepts connections, and calls `per_connection` on the calling thread to make

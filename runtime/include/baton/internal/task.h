@@ -13,7 +13,11 @@
 
 #include "baton/internal/export.h"
 
-namespace baton::internal {
+namespace baton {
+
+struct FiberOptions;
+
+namespace internal {
 
 struct Task;
 
@@ -86,23 +90,33 @@ struct TaskLayout {
       &Run, &DestroyCallable, &DestroyResult};
 };
 
-// Returns a task whose storage is raw memory, and where that is.
-BATON_API std::pair<Task*, void*> AllocateTask(const TaskOps& ops);
+// Returns a task whose storage is raw memory, and where that is. `options` may
+// be null. This is the only step of a spawn that can run out of memory.
+BATON_API std::pair<Task*, void*> AllocateTask(const TaskOps& ops,
+                                               const FiberOptions* options);
 // Frees a task that was never attached and whose storage is raw memory.
 BATON_API void FreeTask(Task* task);
 
-// A task that is not yet in the tree or a queue.
-template <class F>
-Task* MakeTask(F&& fn) {
-  using Layout = TaskLayout<std::decay_t<F>>;
-  auto [task, storage] = AllocateTask(Layout::kOps);
+// A task that is not yet in the tree or a queue. `make` returns its callable,
+// and is called last, so that a failed allocation has moved from nothing.
+template <class Make>
+Task* MakeTaskWith(Make make, const FiberOptions* options = nullptr) {
+  using F = std::invoke_result_t<Make>;
+  using Layout = TaskLayout<F>;
+  auto [task, storage] = AllocateTask(Layout::kOps, options);
   std::unique_ptr<Task, void (*)(Task*)> guard(task, &FreeTask);
   ::new (storage) typename Layout::R;
-  ::new (static_cast<void*>(Layout::Callable(storage)))
-      std::decay_t<F>(std::forward<F>(fn));
+  ::new (static_cast<void*>(Layout::Callable(storage))) F(make());
   return guard.release();
 }
 
-}  // namespace baton::internal
+template <class F>
+Task* MakeTask(F&& fn, const FiberOptions* options = nullptr) {
+  return MakeTaskWith([&] { return std::decay_t<F>(std::forward<F>(fn)); },
+                      options);
+}
+
+}  // namespace internal
+}  // namespace baton
 
 #endif  // BATON_INTERNAL_TASK_H_
