@@ -98,8 +98,8 @@ void AdoptBlockCache() {
     if (error != 0) Fatal("no thread-specific key is left (PTHREAD_KEYS_MAX)");
     return created;
   }();
-  pthread_setspecific(key, &block_cache);
-  block_cache.adopted = true;
+  // If there is no memory for that, the next use of the cache tries again.
+  block_cache.adopted = pthread_setspecific(key, &block_cache) == 0;
 }
 
 void* AllocateBlock() {

@@ -57,6 +57,10 @@ struct Job : Runnable {
   uintptr_t kind = 0;          // Equal for jobs that run the same code.
   const char* name = nullptr;  // Valid until the fiber ends.
   Job* next_urgent = nullptr;  // See ThreadPool::DeferClaimed.
+
+  // Zero unless it is timed. When it was spawned; once it runs, how long it
+  // waited.
+  int64_t queue_time = 0;
 };
 
 inline bool IsStale(const Runnable* item) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <new>
 #include <utility>
 
 #include "baton/parallel_for.h"
@@ -18,8 +19,12 @@ std::vector<Socket> AcceptBacklog(Socket& listener, int most) {
       sockets[i] = *std::move(socket);
     }
   };
-  ParallelFor(0, (most + kAcceptsPerSlot - 1) / kAcceptsPerSlot, accept_run)
-      .IgnoreError();
+  try {
+    ParallelFor(0, (most + kAcceptsPerSlot - 1) / kAcceptsPerSlot, accept_run)
+        .IgnoreError();
+  } catch (const std::bad_alloc&) {
+    // Those that were accepted are still served.
+  }
   std::erase_if(sockets, [](const Socket& socket) { return socket.fd() < 0; });
   return sockets;
 }

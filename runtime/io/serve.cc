@@ -19,21 +19,30 @@
 #include <exception>
 #include <map>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "baton/cancel.h"
 #include "baton/fiber.h"
+#include "kernel_shim/clock.h"
+#include "kernel_shim/tcp.h"
 #include "runtime/io/accept_backlog.h"
 #include "runtime/io/descriptor.h"
+#include "runtime/io/lingering.h"
 #include "runtime/task/group.h"
+#include "runtime/task/inherited.h"
+#include "runtime/task/service.h"
 #include "runtime/task/task.h"
 
 namespace baton {
 namespace internal {
 namespace {
+
+constexpr absl::Duration kShortagePause = absl::Milliseconds(10);
 
 struct Connection;
 
@@ -41,8 +50,8 @@ struct Connection;
 using Checks = std::multimap<Deadline, Connection*>;
 
 struct alignas(64) Connection final : FdWatcher {
-  Connection(Group* runs, Socket accepted)
-      : group(runs), socket(std::move(accepted)) {}
+  Connection(Service& of, Socket accepted)
+      : service(of), socket(std::move(accepted)) {}
   ~Connection() {
     if (task != nullptr) Discard(task);
   }
@@ -53,12 +62,13 @@ struct alignas(64) Connection final : FdWatcher {
       const Locked locked(lock);
       idle_until.reset();
     }
-    StartMember(group, std::exchange(task, nullptr));
+    if (service.meter.on()) task->queue_time = kernel::Now();
+    StartMember(service.group, std::exchange(task, nullptr));
   }
 
   FdHandle handle() const { return SocketAccess::Handle(socket); }
 
-  Group* const group;
+  Service& service;
   Checks::iterator check;  // Under the server's lock. May be end().
   Task* task = nullptr;    // Its next run.
   Lock lock;
@@ -76,13 +86,14 @@ class Server {
                 ? absl::InfiniteDuration()
                 : std::max(options.idle_timeout, absl::Nanoseconds(1))),
         grace_(options.grace),
-        name_(options.name, 0, kNameLimit),
-        group_(NewGroup(
-            nullptr, {.priority = Resolve(options.priority, CurrentPriority()),
-                      .name = name_.empty() ? nullptr : name_.c_str(),
-                      .max_running = static_cast<uint32_t>(
-                          LimitOf(options.max_concurrency))})),
-        max_connections_(LimitOf(options.max_connections)) {}
+        service_({.kind = Service::Kind::kServe,
+                  .name = options.name,
+                  .priority = Resolve(options.priority, CurrentPriority()),
+                  .queue_target = options.queue_target,
+                  .max_running =
+                      static_cast<uint32_t>(LimitOf(options.max_concurrency))}),
+        max_connections_(LimitOf(options.max_connections)),
+        lingerer_(grace_, group_->priority, [this] { Vacate(); }) {}
 
   // Stops, as Serve describes.
   ~Server();
@@ -92,19 +103,36 @@ class Server {
                          absl::AnyInvocable<Handler()>& per_connection);
 
  private:
+  struct NextRun {
+    void operator()() const { server->Run(connection); }
+
+    Server* server;
+    Connection* connection;
+  };
+
   static int LimitOf(int option) { return option == 0 ? INT_MAX : option; }
 
+  // Waits for connections and admits some. Fails if the listener has.
+  absl::Status AcceptSome(Socket& listener,
+                          absl::AnyInvocable<Handler()>& per_connection);
   void Admit(Socket socket, absl::AnyInvocable<Handler()>& per_connection);
+  void TimeWait(const Connection& connection);
   void Run(Connection* connection);
   void Prepare(Connection* connection);
   void Settle(Connection* connection);
   void Destroy(Connection* connection);
+  void Vacate();
   Deadline CloseIdle(Deadline up_to);
   Operation HasRoom();
 
+  // Needs the lock.
+  int room() const {
+    return max_connections_ - static_cast<int>(service_.connections.load(
+                                  std::memory_order_relaxed));
+  }
   int Room() {
     const Locked locked(lock_);
-    return max_connections_ - connections_;
+    return room();
   }
 
   Deadline IdleDeadline() const {
@@ -114,24 +142,38 @@ class Server {
 
   const absl::Duration idle_timeout_;
   const absl::Duration grace_;
-  const std::string name_;
-  // A root: handlers are not cancelled with Serve, but after the grace.
-  Group* const group_;
+  // Its group is a root: handlers are not cancelled with Serve, but after the
+  // grace.
+  Service service_;
+  Group* const group_ = service_.group;
+  // A copy, so that this server's runs are a kind of job of their own, and the
+  // scheduler does not hold them back for another's long ones.
+  const TaskOps run_ops_ = TaskLayout<NextRun>::kOps;
+  bool stamped_ = false;  // The kernel notes when requests arrive.
   // Set before the last CloseIdle takes each connection's lock, and read under
   // that.
   std::atomic<bool> stopping_{false};
 
-  // Guards the rest, which requests do not read. Scheduler code never takes it.
+  // Guards the next three and the count of connections, which requests do not
+  // read. Scheduler code never takes it.
   alignas(64) Lock lock_;
   Checks checks_;
-  int connections_ = 0;
   int max_connections_;
   WaitQueue room_;
+
+  // The accepting thread's. Now and then it looks for a backlog, and takes
+  // twice as much of it each time that there was enough.
+  int burst_ = 0;
+  uint64_t accepted_ = 0;
+
+  Lingerer lingerer_;  // A connection counts until this has closed it.
 };
 
 void Server::Prepare(Connection* connection) {
   ShardIfContended(group_);
-  connection->task = MakeTask([this, connection] { Run(connection); });
+  const NoInheritance afresh;
+  connection->task = MakeTask(NextRun{this, connection});
+  connection->task->kind = reinterpret_cast<uintptr_t>(&run_ops_);
 }
 
 // Whether the socket may have more to read.
@@ -140,15 +182,27 @@ bool IsLive(const Connection& connection) {
   return use && !use->ended();
 }
 
+void Server::TimeWait(const Connection& connection) {
+  Task* self = CurrentTask();
+  int64_t waited = self->queue_time;  // Since the poller found it readable.
+  if (const Descriptor::Use use(connection.handle()); use && stamped_) {
+    waited = std::max(waited, kernel::UnreadAge(use->fd()));
+  }
+  self->queue_time = kernel::Now() - waited;
+  service_.meter.NoteStart(self);
+}
+
 void Server::Run(Connection* connection) {
+  // Also if the handler calls pthread_exit.
+  const absl::Cleanup settle = [&] { Settle(connection); };
+  if (service_.meter.on()) TimeWait(*connection);
   try {
     if (connection->handler(connection->socket) && IsLive(*connection)) {
       Prepare(connection);
     }
   } catch (...) {
-    ReportLost(std::current_exception(), "a connection's handler");
+    ReportLost(CaughtException(), "a connection's handler");
   }
-  Settle(connection);
 }
 
 // Makes the connection idle, starts its next run, or destroys it.
@@ -171,25 +225,34 @@ void Server::Destroy(Connection* connection) {
     const Locked locked(lock_);
     if (connection->check != checks_.end()) checks_.erase(connection->check);
   }
+  connection->handler = nullptr;
+  Socket socket = std::move(connection->socket);
+  // It has a next run unless its handler is what ended it.
+  const bool surprised = connection->task != nullptr;
   delete connection;
+  lingerer_.Close(std::move(socket), surprised);
+}
+
+void Server::Vacate() {
   Locked locked(lock_);
-  if (--connections_ < max_connections_) room_.Claim(locked);
+  service_.connections.fetch_sub(1, std::memory_order_relaxed);
+  if (room() > 0) room_.Claim(locked);
 }
 
 void Server::Admit(Socket socket,
                    absl::AnyInvocable<Handler()>& per_connection) {
   std::unique_ptr<Connection> connection;
   try {
-    connection = std::make_unique<Connection>(group_, std::move(socket));
+    connection = std::make_unique<Connection>(service_, std::move(socket));
     connection->handler = per_connection();
     if (connection->handler == nullptr) return;
     Prepare(connection.get());
     const Locked locked(lock_);
     connection->check =
         checks_.emplace_hint(checks_.end(), IdleDeadline(), connection.get());
-    ++connections_;
+    service_.connections.fetch_add(1, std::memory_order_relaxed);
   } catch (...) {
-    ReportLost(std::current_exception(), "Serve's per_connection");
+    ReportLost(CaughtException(), "Serve's per_connection");
     return;
   }
   Settle(connection.release());
@@ -227,41 +290,51 @@ Operation Server::HasRoom() {
           .queue = &room_,
           .attempt =
               [](const Operation& operation, WakeList&) {
-                const auto* self = static_cast<Server*>(operation.source);
-                return self->connections_ < self->max_connections_;
+                return static_cast<Server*>(operation.source)->room() > 0;
               },
           .source = this};
 }
 
+absl::Status Server::AcceptSome(Socket& listener,
+                                absl::AnyInvocable<Handler()>& per_connection) {
+  constexpr int kLargestBurst = 16 * kAcceptsPerSlot;
+  const Deadline next = CloseIdle(std::chrono::steady_clock::now());
+  if (Wait(HasRoom(), {.reason = WaitReason::kServe, .deadline = next}) < 0) {
+    return absl::OkStatus();
+  }
+  if (burst_ != 0) {
+    std::vector<Socket> sockets =
+        AcceptBacklog(listener, std::min(burst_, Room()));
+    for (Socket& socket : sockets) Admit(std::move(socket), per_connection);
+    burst_ =
+        std::ssize(sockets) < burst_ ? 0 : std::min(2 * burst_, kLargestBurst);
+    return absl::OkStatus();
+  }
+  absl::StatusOr<Socket> socket = listener.Accept(next);
+  if (socket.ok()) {
+    Admit(*std::move(socket), per_connection);
+    if (++accepted_ % kAcceptsPerSlot == 0) burst_ = kAcceptsPerSlot;
+  } else if (absl::IsResourceExhausted(socket.status())) {
+    baton::SleepFor(kShortagePause);  // The epoll set had no room for it.
+  } else if (!absl::IsDeadlineExceeded(socket.status()) && !Cancelled()) {
+    return socket.status();
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Server::AcceptAll(Socket listener,
                                absl::AnyInvocable<Handler()>& per_connection) {
-  // Now and then we look for a backlog, and take twice as much of it each time
-  // that there was enough.
-  constexpr int kLargestBurst = 16 * kAcceptsPerSlot;
-  int burst = 0;
-  uint64_t accepted = 0;
+  if (Asked(kQueueWait | (service_.meter.has_target() ? kOverloaded : 0) |
+            (service_.name.empty() ? 0 : kMetrics))) {
+    service_.meter.TurnOn();
+    stamped_ = kernel::StampArrivals(listener.fd());
+  }
   while (!Cancelled()) {
-    const Deadline next = CloseIdle(std::chrono::steady_clock::now());
-    if (Wait(HasRoom(), {.reason = WaitReason::kServe, .deadline = next}) < 0) {
-      continue;
-    }
-    if (burst != 0) {
-      std::vector<Socket> sockets =
-          AcceptBacklog(listener, std::min(burst, Room()));
-      for (Socket& socket : sockets) Admit(std::move(socket), per_connection);
-      burst =
-          std::ssize(sockets) < burst ? 0 : std::min(2 * burst, kLargestBurst);
-      continue;
-    }
-    absl::StatusOr<Socket> socket = listener.Accept(next);
-    if (socket.ok()) {
-      Admit(*std::move(socket), per_connection);
-      if (++accepted % kAcceptsPerSlot == 0) burst = kAcceptsPerSlot;
-    } else if (absl::IsResourceExhausted(socket.status())) {
-      baton::SleepFor(
-          absl::Milliseconds(10));  // The epoll set had no room for it.
-    } else if (!absl::IsDeadlineExceeded(socket.status()) && !Cancelled()) {
-      return socket.status();
+    try {
+      absl::Status status = AcceptSome(listener, per_connection);
+      if (!status.ok()) return status;
+    } catch (const std::bad_alloc&) {
+      baton::SleepFor(kShortagePause);
     }
   }
   return CancelStatus();
@@ -282,9 +355,9 @@ Server::~Server() {
   };
   if (!await_handlers(end_of_grace)) {
     Cancel(group_);
+    lingerer_.GiveUp();
     await_handlers(Deadline());
   }
-  ReleaseGroup(group_);
 }
 
 absl::Status CheckServeOptions(const ServeOptions& options) {
@@ -292,7 +365,8 @@ absl::Status CheckServeOptions(const ServeOptions& options) {
       {options.max_connections < 0, "max_connections"},
       {options.max_concurrency < 0, "max_concurrency"},
       {options.idle_timeout < absl::ZeroDuration(), "idle_timeout"},
-      {options.grace < absl::ZeroDuration(), "grace"}};
+      {options.grace < absl::ZeroDuration(), "grace"},
+      {options.queue_target < absl::ZeroDuration(), "queue_target"}};
   for (const auto& [negative, name] : faults) {
     if (!negative) continue;
     return absl::InvalidArgumentError(std::string("ServeOptions::") + name +

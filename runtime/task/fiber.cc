@@ -1,6 +1,7 @@
 #include "baton/fiber.h"
 
 #include <atomic>
+#include <system_error>
 
 #include "runtime/base/block_pool.h"
 #include "runtime/entry/scheduler.h"
@@ -22,7 +23,7 @@ void AwaitEnd(Task* task) {
                {.reason = WaitReason::kJoin, .cancellable = false},
                [](void* source) -> Job* {
                  Job* child = static_cast<Node*>(source);
-                 return child->Claim() ? child : nullptr;
+                 return ClaimForJoin(child) ? child : nullptr;
                });
   if (self != nullptr) self->joiners.fetch_sub(1, std::memory_order_relaxed);
 }
@@ -30,6 +31,7 @@ void AwaitEnd(Task* task) {
 }  // namespace
 
 Task* StartFiber(Task* task) {
+  TimeIfAsked(task);
   Attach(CurrentNode(), task, CurrentPriority());
   Submit(task);
   return task;
@@ -45,6 +47,10 @@ void* JoinFiber(Task* task) {
   PrefetchBlock(task);
   AwaitEnd(task);
   if (task->exception != nullptr) std::rethrow_exception(task->exception);
+  if (!task->returned) {
+    throw std::system_error(std::make_error_code(std::errc::operation_canceled),
+                            kThreadExited);
+  }
   return task->storage();
 }
 

@@ -7,19 +7,23 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <new>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "baton/internal/export.h"
 #include "baton/internal/preemption.h"
+#include "runtime/task/inherited.h"
 #include "runtime/task/task.h"
 
 namespace baton::internal {
 namespace {
 
 struct LocalTable {
-  absl::flat_hash_map<uint64_t, void*> by_key;
+  // Not Abseil's, which a failed allocation would leave corrupt.
+  std::unordered_map<uint64_t, void*> by_key;
   std::vector<std::pair<uint64_t, LocalValue>> by_age;
 };
 
@@ -40,7 +44,9 @@ void DestroyLocalValues() {
 pthread_key_t ThreadExitKey() {
   static const pthread_key_t key = [] {
     const auto at_thread_exit = [](void*) {
-      DestroyLocalValues();
+      do {
+        DestroyLocalValues();
+      } while (DestroyInheritedValue());
       delete std::exchange(local_table, nullptr);
     };
     pthread_key_t made;
@@ -52,6 +58,16 @@ pthread_key_t ThreadExitKey() {
   return key;
 }
 
+// Has the calling thread's values destroyed when it ends.
+void EnsureTable() {
+  if (local_table != nullptr) return;
+  auto table = std::make_unique<LocalTable>();
+  if (pthread_setspecific(ThreadExitKey(), table.get()) != 0) {
+    throw std::bad_alloc();
+  }
+  local_table = table.release();
+}
+
 }  // namespace
 
 void* LocalKey::Find() const {
@@ -61,7 +77,7 @@ void* LocalKey::Find() const {
   return found == local_table->by_key.end() ? nullptr : found->second;
 }
 
-void* LocalKey::Insert(LocalValue value) {
+uint64_t LocalKey::Id() {
   static std::atomic<uint64_t> next_id{1};
   uint64_t id = id_.load(std::memory_order_relaxed);
   if (id == 0) {
@@ -70,15 +86,36 @@ void* LocalKey::Insert(LocalValue value) {
       id = fresh;
     }
   }
-  if (local_table == nullptr) {
-    local_table = new LocalTable;
-    pthread_setspecific(ThreadExitKey(), local_table);
-  }
+  return id;
+}
+
+void* LocalKey::Insert(LocalValue value) {
+  EnsureTable();
   AtFiberExit(&DestroyLocalValues);
+  const uint64_t id = Id();
   void* const address = value.get();
-  local_table->by_age.emplace_back(id, std::move(value));
+  // If either throws, the other has not changed and `value` is destroyed.
+  auto& by_age = local_table->by_age;
+  if (by_age.size() == by_age.capacity()) by_age.reserve(2 * by_age.size() + 1);
   local_table->by_key.emplace(id, address);
+  by_age.emplace_back(id, std::move(value));
   return address;
+}
+
+InheritedValue* LocalKey::FindInherited() const {
+  const uint64_t id = id_.load(std::memory_order_relaxed);
+  for (auto* one = inherited_values; one != nullptr; one = one->next) {
+    if (one->key == id) return one;
+  }
+  return dying_value != nullptr && dying_value->key == id ? dying_value
+                                                          : nullptr;
+}
+
+InheritedValue* LocalKey::Insert(std::unique_ptr<InheritedValue> value) {
+  if (CurrentTask() == nullptr) EnsureTable();
+  value->key = Id();
+  value->next = inherited_values;
+  return inherited_values = value.release();
 }
 
 }  // namespace baton::internal

@@ -21,18 +21,18 @@
 
 #include "runtime/task/group.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <memory>
 #include <mutex>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "runtime/base/block_pool.h"
 #include "runtime/base/probes.h"
 #include "runtime/entry/scheduler.h"
+#include "runtime/task/meter.h"
 #include "runtime/wait/waiter.h"
 
 namespace baton::internal {
@@ -119,6 +119,7 @@ void AddToShard(Shard* shard, Task* task) {
   task->shard = shard;
   Link(task, shard->node);
   shard->AddMembers(1);
+  ++shard->accepted;
   // A Cancel that others have seen may not have reached this shard yet.
   if (const int8_t why =
           shard->group->cancelled.load(std::memory_order_acquire)) {
@@ -170,6 +171,7 @@ bool AddMember(Group* group, Task* task) {
     return true;
   }
   Link(task, group);
+  ++group->accepted;
   const uint32_t others = group->unfinished.load(std::memory_order_relaxed);
   group->unfinished.store(others + 1, std::memory_order_relaxed);
   if (others < group->max_running) return true;
@@ -180,7 +182,8 @@ bool AddMember(Group* group, Task* task) {
 
 // The three ways for a member to end, cheapest first. The caller has its lock,
 // which they release if they succeed. While the group is being joined, the
-// thread goes on to a `sibling`, which keeps the tree of started fibers narrow.
+// thread goes on to a `sibling`, unless that is null. This keeps the tree of
+// started fibers narrow.
 
 // Leaves the member to be reaped, unless it is time to reap.
 bool EndLater(Shard* shard, Task* task) {
@@ -199,7 +202,7 @@ bool EndLater(Shard* shard, Task* task) {
 }
 
 // Fails if the group needs the place back.
-bool EndInShard(Shard* shard, Task* task, bool reap, Job*& sibling) {
+bool EndInShard(Shard* shard, Task* task, bool reap, Job** sibling) {
   shard->node->lock.lock();
   if (reap) shard->Reap();
   const bool joining = Joining(shard->group);
@@ -207,15 +210,16 @@ bool EndInShard(Shard* shard, Task* task, bool reap, Job*& sibling) {
     shard->node->lock.unlock();
     return false;
   }
-  if (EndFiber() && joining) sibling = ClaimChild(shard->node);
+  if (EndFiber() && joining && sibling != nullptr) {
+    *sibling = ClaimChild(shard->node);
+  }
   shard->AddMembers(-1);
   ReleaseAndUnlock(task, /*parent_locked=*/true);
   return true;
 }
 
-Job* EndInGroup(Group* group, Task* task) {
+void EndInGroup(Group* group, Task* task, Job** sibling) {
   WakeList wake;
-  Job* sibling = nullptr;
   group->lock.lock();
   Task* admitted = nullptr;
   if (Gate* gate = group->gate) {
@@ -224,8 +228,8 @@ Job* EndInGroup(Group* group, Task* task) {
   }
   if (admitted != nullptr) {
     task->refs.fetch_add(1, std::memory_order_relaxed);
-  } else if (EndFiber() && Joining(group)) {
-    sibling = ClaimMember(group);
+  } else if (EndFiber() && Joining(group) && sibling != nullptr) {
+    *sibling = ClaimMember(group);
   }
   if (Shard* shard = task->shard) {
     shard->node->lock.lock();
@@ -241,32 +245,48 @@ Job* EndInGroup(Group* group, Task* task) {
     // Outside the lock, since it may make a system call. Before EndFiber, or
     // Shutdown could find no fiber left in between.
     this_worker->brief = true;  // No other slot need be woken for it.
+    BATON_PROBE(admit, admitted->id);
     Launch(admitted);
     EndFiber();
     task->Unref();
   }
+}
+
+// A member's `shard` and `parent` do not change until it ends.
+Group* GroupOf(const Task* task) {
+  return task->shard != nullptr ? task->shard->group
+                                : static_cast<Group*>(task->parent);
+}
+
+Job* EndMember(Task* task, bool goes_on) {
+  DestroyResult(task);
+  AddHolds(1);
+  task->lock.lock();
+  task->unfinished.store(0, std::memory_order_relaxed);
+  Group* group = GroupOf(task);
+  Job* sibling = nullptr;
+  Job** wanted = goes_on ? &sibling : nullptr;
+  if (Shard* shard = task->shard) {
+    const bool batched =
+        shard != ShardHere(group) && !Joining(group) && !Scarce(group);
+    if (batched && EndLater(shard, task)) return nullptr;
+    if (EndInShard(shard, task, /*reap=*/batched, wanted)) return sibling;
+  }
+  EndInGroup(group, task, wanted);
   return sibling;
 }
 
 Job* RunMember(Job* job) {
   auto* task = static_cast<Task*>(job);
-  RunFiberCode(task);
-  DropResult(task);
-
-  AddHolds(1);
-  task->lock.lock();
-  task->unfinished.store(0, std::memory_order_relaxed);
-  Shard* shard = task->shard;
-  if (shard == nullptr) {
-    return EndInGroup(static_cast<Group*>(task->parent), task);
+  if (task->queue_time != 0) {
+    const Gate* gate = GroupOf(task)->gate;
+    if (gate != nullptr && gate->meter != nullptr && gate->meter->on()) {
+      gate->meter->NoteStart(task);
+    } else {
+      task->queue_time = kernel::Now() - task->queue_time;
+    }
   }
-  Group* group = shard->group;
-  const bool batched =
-      shard != ShardHere(group) && !Joining(group) && !Scarce(group);
-  if (batched && EndLater(shard, task)) return nullptr;
-  Job* sibling = nullptr;
-  if (EndInShard(shard, task, /*reap=*/batched, sibling)) return sibling;
-  return EndInGroup(group, task);
+  return RunFiber(task, &EndMember);
 }
 
 // A node with no code of its own, on which the caller has a hold.
@@ -288,7 +308,9 @@ void Plant(Node* node, Node* parent) {
 Group* NewGroup(Node* parent, const GroupOptions& options) {
   CheckNotForked();
   std::unique_ptr<Gate> gate;
-  if (options.max_running != UINT32_MAX) gate = std::make_unique<Gate>();
+  if (options.max_running != UINT32_MAX) {
+    gate = std::make_unique<Gate>(Gate{.meter = options.meter});
+  }
   auto* group = NewBranch<Group>(Node::Role::kGroup);
   group->own_deadline = DeadlineAccess::Nanos(options.deadline);
   group->deadline.store(group->own_deadline, std::memory_order_relaxed);
@@ -319,15 +341,13 @@ void ShardIfContended(Group* group) {
       group->shards.load(std::memory_order_relaxed) != nullptr) {
     return;
   }
-  // Enough for the slots that may yet come.
-  static const auto cpus = static_cast<uint32_t>(
-      std::clamp<int64_t>(sysconf(_SC_NPROCESSORS_CONF), 1, 1024));
-  if (crossings < kCrossingsPerShard * cpus) return;
+  if (crossings < kCrossingsPerShard * ShardsWanted()) return;
   // One caller wins, and the others go on without shards meanwhile.
   if (group->crossings.exchange(0, std::memory_order_relaxed) < crossings) {
     return;
   }
-  const uint32_t count = std::bit_ceil(std::max<uint32_t>(cpus, SlotCount()));
+  const uint32_t count =
+      std::bit_ceil(std::max<uint32_t>(ShardsWanted(), SlotCount()));
   std::unique_ptr<Shard[]> shards;
   try {
     shards = std::make_unique<Shard[]>(count);
@@ -375,6 +395,7 @@ void StartMember(Group* group, Task* task) {
   task->detached.store(true, std::memory_order_relaxed);
   task->run = &RunMember;
   if (task->name == nullptr) task->name = group->name;
+  TimeIfAsked(task);
   Attach(nullptr, task, group->priority);
   if (AddMember(group, task)) Launch(task);
 }
@@ -402,6 +423,32 @@ int WaitForGroup(Group* group, const WaitOptions& options) {
       });
   group->joiners.fetch_sub(1, std::memory_order_relaxed);
   return result;
+}
+
+Census TakeCensus(Group* group) {
+  const Locked locked(group->lock);
+  const HeldQueue& held = group->gate->held;
+  Census census = {.queued = held.size(), .accepted = group->accepted};
+  // The held members are the newest.
+  const auto count = [&](const List<Node>& nodes) {
+    for (Node* node = nodes.front();
+         node != nullptr && node != held.front(group->priority);
+         node = nodes.After(node)) {
+      if (node->id != 0 &&
+          node->unfinished.load(std::memory_order_relaxed) != 0) {
+        ++(node->stale() ? census.running : census.queued);
+      }
+    }
+  };
+  count(group->children);
+  if (Shard* shards = group->shards.load(std::memory_order_relaxed)) {
+    for (const Shard& shard : std::span(shards, group->shard_mask + 1)) {
+      const std::lock_guard guard(shard.node->lock);
+      census.accepted += shard.accepted;
+      count(shard.node->children);
+    }
+  }
+  return census;
 }
 
 bool RunsInside(Group* group) {

@@ -24,6 +24,8 @@
 
 namespace baton::internal {
 
+class QueueMeter;
+
 struct GroupOptions {
   Deadline deadline = {};
   // These two are for members that have none of their own. The name must
@@ -34,11 +36,15 @@ struct GroupOptions {
   // Reserve refuses once `max_held` are held, unless that is zero.
   uint32_t max_running = UINT32_MAX;
   uint32_t max_held = 0;
+  // Hears of the start of each member that has a queue_time. It needs a
+  // `max_running`, and must outlive the group.
+  QueueMeter* meter = nullptr;
 };
 
 // What a group has if it limits its members.
 struct Gate {
   HeldQueue held;  // Under the group's lock.
+  QueueMeter* meter = nullptr;
 };
 
 struct Group : Node {
@@ -52,6 +58,7 @@ struct Group : Node {
   List<Shard> borrowers;  // All shards that have places, and perhaps others.
   Shard* unclaimed_shard = nullptr;  // Where in those a join looks next.
   std::atomic<Shard*> shards{nullptr};
+  uint64_t accepted = 0;  // Members so far, but for the shards'.
   // Summed with the shards' counts, the reservations. Alone it may be negative.
   int32_t reserved = 0;
   std::atomic<uint32_t> crossings{0};  // How often `last_slot` has changed.
@@ -87,6 +94,16 @@ bool IsIdle(Group* group);
 // Waits for that, and meanwhile has the members run depth first. Returns what
 // Wait does.
 int WaitForGroup(Group* group, const WaitOptions& options);
+
+struct Census {
+  uint64_t queued = 0;
+  uint64_t running = 0;
+  uint64_t accepted = 0;
+};
+
+// Counts the members of a group that has a limit and only one class. It visits
+// each that is not held, so that starting one need count nothing.
+Census TakeCensus(Group* group);
 
 // Whether the caller is a member of `group`, or descends from one, so that
 // waiting for the group would never end.

@@ -10,9 +10,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <exception>
+#include <new>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "baton/cancel.h"
 #include "baton/internal/wait.h"
@@ -27,7 +28,9 @@ struct ScopeAccess {
   // Runs `fn` on the caller as if it were one of the scope's fibers.
   template <class F>
   static void RunHere(Scope& scope, F fn) {
-    Node* const outer = ExchangeCurrentNode(scope.group_);
+    const absl::Cleanup restore = [outer = ExchangeCurrentNode(scope.group_)] {
+      ExchangeCurrentNode(outer);
+    };
     try {
       if (absl::Status status = fn(); !status.ok()) {
         scope.Fail(std::move(status), nullptr);
@@ -35,7 +38,6 @@ struct ScopeAccess {
     } catch (...) {
       scope.FailWithCurrentException();
     }
-    ExchangeCurrentNode(outer);
   }
 };
 
@@ -78,8 +80,12 @@ class ParallelLoop {
 
   // Workers start each other as a binary tree, and only while work is left.
   void Recruit(size_t worker) {
-    if (worker < workers_ && next_.load(std::memory_order_relaxed) != end_) {
+    if (worker >= workers_ || next_.load(std::memory_order_relaxed) == end_)
+      return;
+    try {
       scope_.Spawn([this, worker] { return Work(worker); });
+    } catch (const std::bad_alloc&) {
+      // The others do its share.
     }
   }
 

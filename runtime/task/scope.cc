@@ -1,5 +1,7 @@
 #include "baton/scope.h"
 
+#include <exception>
+#include <new>
 #include <utility>
 
 #include "runtime/task/group.h"
@@ -15,6 +17,15 @@ void AwaitMembers(internal::Group* group) {
   }
   internal::WaitForGroup(
       group, {.reason = internal::WaitReason::kJoin, .cancellable = false});
+}
+
+// Without its message if there is no memory for one.
+absl::Status StatusOrCode(absl::StatusCode code, const char* message) {
+  try {
+    return absl::Status(code, message);
+  } catch (const std::bad_alloc&) {
+    return absl::Status(code, "");
+  }
 }
 
 }  // namespace
@@ -83,9 +94,16 @@ void Scope::Fail(absl::Status status, std::exception_ptr exception) {
   Cancel();
 }
 
-// A status with no message needs no memory, and the exception may be bad_alloc.
+// As CaughtException, it lets pthread_exit go on.
 void Scope::FailWithCurrentException() {
-  Fail(absl::UnknownError(""), std::current_exception());
+  if (std::exception_ptr exception = std::current_exception()) {
+    return Fail(StatusOrCode(absl::StatusCode::kUnknown,
+                             "a fiber of the scope threw an exception"),
+                std::move(exception));
+  }
+  Fail(StatusOrCode(absl::StatusCode::kAborted, internal::kThreadExited),
+       nullptr);
+  throw;
 }
 
 }  // namespace baton

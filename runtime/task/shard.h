@@ -8,7 +8,11 @@
 #ifndef BATON_RUNTIME_TASK_SHARD_H_
 #define BATON_RUNTIME_TASK_SHARD_H_
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <utility>
 
@@ -20,6 +24,13 @@
 namespace baton::internal {
 
 struct Group;
+
+// A power of two that gives each slot, present or future, a shard of its own.
+inline uint32_t ShardsWanted() {
+  static const uint32_t count = std::bit_ceil(static_cast<uint32_t>(
+      std::clamp<int64_t>(sysconf(_SC_NPROCESSORS_CONF), 1, 1024)));
+  return count;
+}
 
 struct Shard {
   ~Shard() {
@@ -43,6 +54,7 @@ struct Shard {
   // Under the lock of `node`. Each member and each reservation takes a place.
   alignas(64) uint32_t places = 0;
   uint32_t reserved = 0;
+  uint64_t accepted = 0;  // Members so far.
 
   alignas(64) Lock ended_lock;
   uint32_t ended_count = 0;

@@ -1,18 +1,22 @@
 #include "runtime/task/task.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
 #include <new>
-#include <string>
 #include <string_view>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "baton/overload.h"
 #include "runtime/base/block_pool.h"
 #include "runtime/base/probes.h"
 #include "runtime/base/report.h"
 #include "runtime/entry/scheduler.h"
+#include "runtime/task/inherited.h"
 
 namespace baton {
 namespace internal {
@@ -23,14 +27,64 @@ constexpr size_t kInlineOffset =
     (sizeof(Task) + kInlineAlignment - 1) / kInlineAlignment * kInlineAlignment;
 static_assert(kInlineOffset + 40 <= kBlockSize);
 
-// What a fiber needs only while it runs, at the bottom of its stack.
-struct Frame {
-  const char* first_name;
-  std::array<char, kNameLimit + 1> name;  // For SetFiberName.
-};
+class Frame;
 
 BATON_THREAD_LOCAL Frame* this_frame = nullptr;
 BATON_THREAD_LOCAL void (*fiber_exit_hook)() = nullptr;
+
+// Makes the calling thread a fiber's, for as long as the fiber's code runs.
+class Frame {
+ public:
+  explicit Frame(Task* task) : task_(task), first_name_(task->name) {
+    this_frame = this;
+    current_node = task;
+    inherited_values = std::exchange(task->inherited, nullptr);
+  }
+  // Values' destructors may use other values, and make new ones.
+  ~Frame() {
+    do {
+      while (fiber_exit_hook != nullptr) std::exchange(fiber_exit_hook, {})();
+    } while (DestroyInheritedValue());
+    current_node = nullptr;
+    this_frame = nullptr;
+    task_->name = first_name_;
+    CheckNotForked();
+  }
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+
+  void Rename(std::string_view name) {
+    name_[name.copy(name_.data(), kNameLimit)] = '\0';
+    task_->name = name.empty() ? nullptr : name_.data();
+    BATON_PROBE(name, task_->id, task_->name);
+  }
+
+ private:
+  Task* const task_;
+  const char* const first_name_;
+  std::array<char, kNameLimit + 1> name_;
+};
+
+void RunFiberCode(Task* task) {
+  const Frame frame(task);
+  const auto run = [task] {
+    task->ops().run(task->storage());
+    task->returned = true;
+  };
+  if (task->detached.load(std::memory_order_relaxed)) {
+    // With no handler on the stack, an exception terminates the program before
+    // anything is unwound, and the core shows where it was thrown.
+    run();
+  } else {
+    try {
+      run();
+    } catch (...) {
+      task->exception = CaughtException();
+    }
+  }
+  // A pthread_cancel that is still pending was not meant for the next fiber.
+  pthread_testcancel();
+}
 
 // A thread takes ids in batches that double, so that they stay short in a small
 // program and a busy thread all but never writes the shared counter.
@@ -63,10 +117,7 @@ void Escape(const std::exception_ptr& exception) noexcept {
   std::rethrow_exception(exception);
 }
 
-Job* RunTask(Job* job) {
-  auto* task = static_cast<Task*>(job);
-  RunFiberCode(task);
-
+Job* EndTask(Task* task, bool goes_on) {
   AddHolds(1);
   task->lock.lock();
   if (task->detached.load(std::memory_order_relaxed)) {
@@ -83,10 +134,18 @@ Job* RunTask(Job* job) {
   const bool joining =
       parent != nullptr && parent->joiners.load(std::memory_order_relaxed) != 0;
   if (joining) parent->lock.lock();
-  Job* sibling = EndFiber() && joining ? ClaimChild(parent) : nullptr;
+  Job* sibling =
+      EndFiber() && goes_on && joining ? ClaimChild(parent) : nullptr;
   CountDown(task, 1, wake);
   ReleaseAndUnlock(task, joining);
   return sibling;
+}
+
+Job* RunTask(Job* job) {
+  auto* task = static_cast<Task*>(job);
+  if (task->queue_time != 0)
+    task->queue_time = kernel::Now() - task->queue_time;
+  return RunFiber(task, &EndTask);
 }
 
 void Describe(Task* task, const FiberOptions& options) {
@@ -112,6 +171,9 @@ void FreeParts(Task* task) {
   }
   const char* name = std::exchange(task->name, nullptr);
   if (task->owns_name) delete[] name;
+  while (task->inherited != nullptr) {
+    delete std::exchange(task->inherited, task->inherited->next);
+  }
 }
 
 }  // namespace
@@ -133,6 +195,7 @@ std::pair<Task*, void*> AllocateTask(const TaskOps& ops,
     storage = ::operator new (ops.size, std::align_val_t{ops.alignment});
   }
   if (options != nullptr) Describe(task.get(), *options);
+  CopyInheritedValues(task->inherited);
   void* storage = task->storage();
   return {task.release(), storage};
 }
@@ -142,21 +205,11 @@ void FreeTask(Task* task) {
   task->Unref();
 }
 
-void RunFiberCode(Task* task) {
-  Frame frame;
-  frame.first_name = task->name;
-  this_frame = &frame;
-  current_node = task;
-  try {
-    task->ops().run(task->storage());
-  } catch (...) {
-    task->exception = std::current_exception();
-  }
-  while (fiber_exit_hook != nullptr) std::exchange(fiber_exit_hook, nullptr)();
-  current_node = nullptr;
-  this_frame = nullptr;
-  task->name = frame.first_name;
-  CheckNotForked();
+Job* RunFiber(Task* task, Ending end) {
+  absl::Cleanup if_thread_exits = [&] { end(task, /*goes_on=*/false); };
+  RunFiberCode(task);
+  std::move(if_thread_exits).Cancel();
+  return end(task, /*goes_on=*/true);
 }
 
 void DestroyResult(Task* task) {
@@ -215,27 +268,40 @@ bool AtFiberExit(void (*hook)()) {
   return true;
 }
 
-void ReportLost(const std::exception_ptr& exception, const char* where) {
-  const std::string message =
-      std::string(where) + " dropped an exception that nobody collected";
+void ReportLost(const std::exception_ptr& exception,
+                const char* where) noexcept {
+  std::array<char, 128> message;  // Not on the heap, which may be what failed.
+  std::snprintf(message.data(), message.size(),
+                "%s dropped an exception that nobody collected", where);
   try {
     std::rethrow_exception(exception);
   } catch (const std::exception& caught) {
-    Report(message.c_str(), caught.what());
+    Report(message.data(), caught.what());
   } catch (...) {
-    Report(message.c_str(), nullptr);
+    Report(message.data(), nullptr);
   }
+}
+
+bool Ask(Question question) noexcept {
+  questions.fetch_or(question, std::memory_order_relaxed);
+  return true;
+}
+
+absl::Duration OwnQueueWait() {
+  const Task* self = CurrentTask();
+  return absl::Nanoseconds(self != nullptr ? self->queue_time : 0);
+}
+
+bool StartedOverloaded() {
+  const Task* self = CurrentTask();
+  return self != nullptr && self->overloaded;
 }
 
 }  // namespace internal
 
 void SetFiberName(std::string_view name) {
   internal::Frame* frame = internal::this_frame;
-  if (frame == nullptr) return;
-  frame->name[name.copy(frame->name.data(), internal::kNameLimit)] = '\0';
-  internal::Task* self = internal::CurrentTask();
-  self->name = name.empty() ? nullptr : frame->name.data();
-  BATON_PROBE(name, self->id, self->name);
+  if (frame != nullptr) frame->Rename(name);
 }
 
 }  // namespace baton

@@ -11,26 +11,34 @@
 
 #include "baton/fiber.h"
 #include "baton/internal/task.h"
+#include "baton/internal/timing.h"
 #include "baton/internal/wait.h"
+#include "kernel_shim/clock.h"
 #include "runtime/entry/scheduler.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {
 
+struct InheritedValue;
 struct Shard;
 
 // The bytes of a name that are kept.
 inline constexpr size_t kNameLimit = 255;
 
+inline constexpr char kThreadExited[] =
+    "the fiber was ended by pthread_exit or pthread_cancel";
+
 struct Task : Node {
+  // `kind` is their address.
   const TaskOps& ops() const { return *reinterpret_cast<const TaskOps*>(kind); }
   // Behind this struct if it fits, else on the heap.
   void* storage();
 
   std::exception_ptr exception;
-  union {                    // For a group's member:
-    Shard* shard = nullptr;  // the shard that it is in, if any;
-    Task* next_ended;        // once it is in that shard's list of the ended.
+  InheritedValue* inherited = nullptr;  // Until it starts.
+  union {                               // For a group's member:
+    Shard* shard = nullptr;             // the shard that it is in, if any;
+    Task* next_ended;  // once it is in that shard's list of the ended.
   };
 };
 
@@ -58,9 +66,26 @@ inline Priority Resolve(Priority priority, Priority inherited) {
 // class `inherited` unless it has its own.
 void Attach(Node* parent, Task* task, Priority inherited);
 
-// Runs and destroys the callable and the FiberLocal values, and keeps the
-// result or exception.
-void RunFiberCode(Task* task);
+// The Questions that the program can ask.
+inline constinit std::atomic<uint8_t> questions{0};
+
+inline bool Asked(int any_of) {
+  return (questions.load(std::memory_order_relaxed) & any_of) != 0;
+}
+
+// For a fiber that is about to be held or queued.
+inline void TimeIfAsked(Task* task) {
+  if (Asked(kQueueWait) && task->queue_time == 0)
+    task->queue_time = kernel::Now();
+}
+
+// Ends a fiber whose code has run, as Job::run does. It claims no sibling
+// unless the thread `goes_on`.
+using Ending = Job* (*)(Task*, bool goes_on);
+
+// Runs and destroys the callable and the fiber's local values, keeps the result
+// or exception, and calls `end`, even if pthread_exit unwinds the stack.
+Job* RunFiber(Task* task, Ending end);
 
 // Destroys all of a finished task but its block. DropResult is for a task that
 // nobody joins, and terminates the program if it ended with an exception.
@@ -96,7 +121,8 @@ void Discard(Task* task);
 bool AtFiberExit(void (*hook)());
 
 // Reports an exception that nobody will collect.
-void ReportLost(const std::exception_ptr& exception, const char* where);
+void ReportLost(const std::exception_ptr& exception,
+                const char* where) noexcept;
 
 }  // namespace baton::internal
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <mutex>
+#include <new>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "kernel_shim/clock.h"
+#include "kernel_shim/permit.h"
 #include "runtime/base/block_pool.h"
 #include "runtime/wait/waiter.h"
 
@@ -16,16 +18,38 @@ bool Passed(int64_t deadline) {
   return deadline != kNever && deadline <= kernel::Now();
 }
 
+using Nodes = absl::InlinedVector<Node*, 16>;
+
+// Destructors cancel, and half a Cancel cannot be undone. So if there is no
+// memory this waits for some.
+void Grow(Nodes& nodes, size_t size) {
+  constexpr int64_t kPause = 1'000'000;
+  for (;; kernel::Permit().Wait(kernel::Now() + kPause)) {
+    try {
+      return nodes.reserve(size);
+    } catch (const std::bad_alloc&) {
+    }
+  }
+}
+
 // Calls `visit` on `root`, and on the children of each node for which it
 // returns true, with that node's lock held. Returns the nodes, with a reference
 // to each.
 template <class Visit>
-absl::InlinedVector<Node*, 16> Walk(Node* root, Visit visit) {
+Nodes Walk(Node* root, Visit visit) {
   root->refs.fetch_add(1, std::memory_order_relaxed);
-  absl::InlinedVector<Node*, 16> found = {root};
+  Nodes found = {root};
   for (size_t i = 0; i < found.size(); ++i) {
     Node* node = found[i];
-    const std::lock_guard guard(node->lock);
+    std::unique_lock guard(node->lock);
+    // Each child has a hold.
+    while (!node->children.empty() &&
+           found.size() + node->holds > found.capacity()) {
+      const size_t size = found.size() + node->holds;
+      guard.unlock();
+      Grow(found, size);
+      guard.lock();
+    }
     if (!visit(node)) continue;
     for (Node* child = node->children.front(); child != nullptr;
          child = node->children.After(child)) {
@@ -60,7 +84,7 @@ int Interruption(const Node* node) {
 
 void Cancel(Node* node) {
   CheckNotForked();
-  absl::InlinedVector<Node*, 16> reached;
+  Nodes reached;
   {
     WakeList wake;
     reached = Walk(node, [&](Node* visited) {
@@ -149,10 +173,14 @@ void Uproot(Node* node) {
   for (Node* one : reached) one->Unref();
 }
 
+bool ClaimForJoin(Job* child) {
+  return child->priority == this_worker->priority && child->Claim();
+}
+
 Job* ClaimChild(Node* parent) {
   while (Node* child = parent->unclaimed) {
     parent->unclaimed = parent->children.After(child);
-    if (!child->Claim()) continue;
+    if (!ClaimForJoin(child)) continue;
     PrefetchBlock(parent->unclaimed);
     return child;
   }

@@ -39,6 +39,8 @@ struct Node : Job {
   std::atomic<bool> detached{false};  // No handle refers to it.
   std::atomic<bool> joined{false};    // Join has been called.
   bool owns_name = false;             // Or else its group does.
+  bool returned = false;    // Its callable did, and was not cut short.
+  bool overloaded = false;  // For Overloaded.
   Lock lock;
 
   // A node stays in the tree while it has holds: one for its handle, one until
@@ -95,8 +97,12 @@ void ReleaseAndUnlock(Node* node, bool parent_locked = false);
 // Makes `node`, on which the caller has a hold, a root.
 void Uproot(Node* node);
 
-// Claims the oldest child that is still queued, or returns null. The caller has
-// the lock of `parent`.
+// Claims `child`, to run next on the calling worker's slot, if it is still
+// queued and of that worker's class. Any other must wait its turn.
+bool ClaimForJoin(Job* child);
+
+// Claims the oldest such child, or returns null. The caller has the lock of
+// `parent`.
 Job* ClaimChild(Node* parent);
 
 }  // namespace baton::internal

@@ -6,6 +6,7 @@
 
 #include "absl/time/clock.h"
 #include "kernel_shim/clock.h"
+#include "runtime/metrics/prometheus.h"
 #include "tools/cli/terminal.h"
 #include "tools/inspect/format.h"
 #include "tools/inspect/target.h"
@@ -30,7 +31,7 @@ bool Print(const std::string& text) {
 
 absl::Status PrintSnapshots(const Target& target, const StatsRequest& request) {
   const auto format = request.json         ? StatsJson
-                      : request.prometheus ? StatsPrometheus
+                      : request.prometheus ? internal::StatsPrometheus
                                            : StatsText;
   for (int64_t printed = 1;; ++printed) {
     const absl::StatusOr<Stats> stats = target.ReadStats();

@@ -7,51 +7,17 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "nlohmann/json.hpp"
+#include "runtime/metrics/figures.h"
 
 namespace baton::inspect {
 namespace {
 
-struct Figure {
-  const char* name;
-  uint64_t Stats::*value;
-  const char* meaning;
-};
+using internal::Figure;
+using internal::kFibers;
+using internal::kGauges;
+using internal::kSpinMeaning;
+using internal::kTotals;
 
-constexpr Figure kGauges[] = {
-    {"slots", &Stats::slots, "how many fibers may run at once"},
-    {"idle_slots", &Stats::idle_slots, "slots that are asleep"},
-    {"spinners", &Stats::spinners, "slots that look for work on others"},
-    {"threads", &Stats::threads, "threads that carry fibers or are spare"},
-};
-
-constexpr Figure kFibers[] = {
-    {"unstarted", &Stats::unstarted, "fibers queued, with no thread yet"},
-    {"runnable", &Stats::runnable, "fibers started, and queued for a slot"},
-    {"running", &Stats::running, "fibers holding a slot"},
-    {"waiting", &Stats::waiting, "fibers in one of baton's waits"},
-    {"blocked", &Stats::blocked, "fibers in another call, without a slot"},
-};
-
-constexpr Figure kTotals[] = {
-    {"spawned", &Stats::spawned, "fibers spawned"},
-    {"started", &Stats::started, "fibers that got a thread"},
-    {"finished", &Stats::finished, "fibers that ended"},
-    {"handoffs", &Stats::handoffs, "slots passed from thread to thread"},
-    {"steals", &Stats::steals, "fibers taken from another slot"},
-    {"slot_wakes", &Stats::slot_wakes, "idle slots woken to look for work"},
-    {"preemptions", &Stats::preemptions, "computing fibers that lost a slot"},
-    {"signals", &Stats::signals, "preemption signals sent or armed"},
-    {"retakes", &Stats::retakes, "slots taken from their holders"},
-    {"sentinel_retakes", &Stats::sentinel_retakes, "retakes by an idle worker"},
-    {"watchdog_wakeups", &Stats::watchdog_wakeups,
-     "times that a watchdog looked at its slot"},
-    {"threads_created", &Stats::threads_created, "threads created for fibers"},
-    {"thread_limit_stalls", &Stats::thread_limit_stalls,
-     "times that fibers began to queue at max_threads"},
-    {"rseq_pushes", &Stats::rseq_pushes, "run-queue pushes through rseq"},
-};
-
-constexpr char kSpinMeaning[] = "time spent looking for work on other slots";
 constexpr size_t kLastBucket = QueueWaitHistogram::kBuckets - 1;
 
 uint64_t BoundNs(size_t bucket) { return uint64_t{1} << bucket; }
@@ -75,12 +41,6 @@ std::string PercentileBound(const QueueWaitHistogram& waits, double fraction) {
   while (bound >= unit * 100) unit *= 10;
   return "<" + absl::FormatDuration(absl::Ceil(absl::Nanoseconds(bound),
                                                absl::Nanoseconds(unit)));
-}
-
-void AppendFamily(std::string& out, const std::string& name, const char* type,
-                  const char* meaning) {
-  absl::StrAppendFormat(&out, "# HELP baton_%s %s\n# TYPE baton_%s %s\n", name,
-                        meaning, name, type);
 }
 
 std::string OneLine(const nlohmann::ordered_json& json) {
@@ -132,45 +92,6 @@ std::string StatsJson(const Stats& stats) {
       {"counts", stats.queue_wait.counts},
       {"sum_ns", absl::ToInt64Nanoseconds(stats.queue_wait.sum)}};
   return OneLine(json);
-}
-
-std::string StatsPrometheus(const Stats& stats) {
-  std::string out;
-  for (const Figure& gauge : kGauges) {
-    AppendFamily(out, gauge.name, "gauge", gauge.meaning);
-    absl::StrAppend(&out, "baton_", gauge.name, " ", stats.*gauge.value, "\n");
-  }
-  AppendFamily(out, "fibers", "gauge", "unfinished fibers, by state");
-  for (const Figure& state : kFibers) {
-    absl::StrAppendFormat(&out, "baton_fibers{state=\"%s\"} %d\n", state.name,
-                          stats.*state.value);
-  }
-  for (const Figure& total : kTotals) {
-    const std::string name = absl::StrCat(total.name, "_total");
-    AppendFamily(out, name, "counter", total.meaning);
-    absl::StrAppend(&out, "baton_", name, " ", stats.*total.value, "\n");
-  }
-  AppendFamily(out, "spin_seconds_total", "counter", kSpinMeaning);
-  absl::StrAppendFormat(&out, "baton_spin_seconds_total %.9f\n",
-                        absl::ToDoubleSeconds(stats.spin_time));
-
-  AppendFamily(out, "queue_wait_seconds", "histogram",
-               "time from runnable to running, for one wait in 64");
-  uint64_t so_far = 0;
-  for (size_t i = 0; i <= kLastBucket; ++i) {
-    so_far += stats.queue_wait.counts[i];
-    absl::StrAppendFormat(
-        &out, "baton_queue_wait_seconds_bucket{le=\"%s\"} %d\n",
-        i == kLastBucket
-            ? "+Inf"
-            : absl::StrFormat("%.9f", static_cast<double>(BoundNs(i)) / 1e9),
-        so_far);
-  }
-  absl::StrAppendFormat(
-      &out,
-      "baton_queue_wait_seconds_sum %.9f\nbaton_queue_wait_seconds_count %d\n",
-      absl::ToDoubleSeconds(stats.queue_wait.sum), so_far);
-  return out;
 }
 
 std::string RatesHeading() {

@@ -1,5 +1,4 @@
-// Stats and dumps as text, JSON and Prometheus's exposition format. Each result
-// ends with a newline.
+// Stats and dumps as text and JSON. Each result ends with a newline.
 
 #ifndef BATON_TOOLS_INSPECT_FORMAT_H_
 #define BATON_TOOLS_INSPECT_FORMAT_H_
@@ -14,7 +13,6 @@ namespace baton::inspect {
 
 std::string StatsText(const Stats& stats);
 std::string StatsJson(const Stats& stats);  // One line.
-std::string StatsPrometheus(const Stats& stats);
 
 // A table with a row for each interval.
 std::string RatesHeading();

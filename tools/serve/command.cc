@@ -41,7 +41,7 @@ absl::Status ServeUntilSignal(int port, const ServeOptions& options) {
   std::fflush(stdout);
 
   Fiber<absl::Status> server = Spawn({.name = "serve"}, [&] {
-    return Serve(*std::move(listener), NewJobHandler, options);
+    return Serve(*std::move(listener), NewSheddingJobHandler, options);
   });
   Select({signals->OnReadable(), server.OnDone()}).IgnoreError();
   server.Cancel();
@@ -59,8 +59,10 @@ absl::Status ServeUntilSignal(int port, const ServeOptions& options) {
 int ServeMain(cli::CommandLine& line) {
   constexpr int kMaxLimit = 1'000'000;
   int port = 8080;
+  bool shed = false;
   ServeOptions options{.idle_timeout = absl::Minutes(5),
-                       .grace = absl::Seconds(30)};
+                       .grace = absl::Seconds(30),
+                       .name = "job"};
   line.Describe(
       "[--port=N]",
       "Runs the example HTTP server on 127.0.0.1.\n\n"
@@ -68,6 +70,7 @@ int ServeMain(cli::CommandLine& line) {
       "without telling baton, and answers 200. With first=block it sleeps\n"
       "before it computes, and with calls=C it does both C times. It may\n"
       "compute for up to 10 s in all, and sleep for as long.\n"
+      "With --shed it answers 503 to late requests while it is overloaded.\n"
       "SIGTERM or SIGINT stops it once the requests under way are answered.");
   line.AddInt("port", &port, 0, 65535, "port to listen on; 0 picks a free one");
   line.AddInt("max-connections", &options.max_connections, 0, kMaxLimit,
@@ -78,9 +81,13 @@ int ServeMain(cli::CommandLine& line) {
                    "close a connection that is silent for this long");
   line.AddDuration("grace", &options.grace,
                    "time for requests under way after a signal");
+  line.AddBool("shed", &shed, "refuse late requests under overload");
+  line.AddDuration("queue-target", &options.queue_target,
+                   "with --shed, the wait after which a request is late");
   line.AddExample("--port=8080",
                   "then: curl 'localhost:8080/job?cpu_us=5&block_us=100'");
   if (const auto exit_code = line.Parse()) return *exit_code;
+  if (!shed) options.queue_target = absl::InfiniteDuration();
   return line.Finish(ServeUntilSignal(port, options));
 }
 

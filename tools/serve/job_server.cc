@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/time/time.h"
+#include "baton/overload.h"
 #include "tools/serve/job_session.h"
 
 namespace baton::serve {
@@ -19,16 +20,17 @@ constexpr absl::Duration kLinger = absl::Seconds(2);
 
 class JobConnection {
  public:
-  bool OnReadable(Socket& socket) {
+  bool OnReadable(Socket& socket, bool overloaded) {
     std::array<char, 4096> buffer;
     const absl::StatusOr<size_t> size = socket.Read(buffer);
     if (!size.ok() || *size == 0) return false;
     if (linger_) return linger_->Remaining() > absl::ZeroDuration();
 
+    const auto send = [&](std::string_view reply) {
+      return socket.Write(reply, kWriteTimeout).ok();
+    };
     const JobSession::Next next =
-        session_.Consume({buffer.data(), *size}, [&](std::string_view reply) {
-          return socket.Write(reply, kWriteTimeout).ok();
-        });
+        session_.Consume({buffer.data(), *size}, send, overloaded);
     if (next != JobSession::Next::kRefuse) {
       return next == JobSession::Next::kRead;
     }
@@ -47,7 +49,13 @@ class JobConnection {
 
 Handler NewJobHandler() {
   return [connection = std::make_unique<JobConnection>()](Socket& socket) {
-    return connection->OnReadable(socket);
+    return connection->OnReadable(socket, /*overloaded=*/false);
+  };
+}
+
+Handler NewSheddingJobHandler() {
+  return [connection = std::make_unique<JobConnection>()](Socket& socket) {
+    return connection->OnReadable(socket, Overloaded());
   };
 }
 

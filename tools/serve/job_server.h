@@ -7,6 +7,8 @@ namespace baton::serve {
 
 // The handler of one connection that speaks the protocol of job_session.h.
 Handler NewJobHandler();
+// The same, but it answers 503 when it is Overloaded.
+Handler NewSheddingJobHandler();
 
 // Raises the limit on open files as far as is allowed, and returns it.
 size_t RaiseFileLimit();

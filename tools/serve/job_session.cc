@@ -57,7 +57,8 @@ JobSession::JobSession() {
   parser_.data = this;
 }
 
-JobSession::Next JobSession::Consume(std::string_view input, Send send) {
+JobSession::Next JobSession::Consume(std::string_view input, Send send,
+                                     bool overloaded) {
   while (!input.empty()) {
     const size_t room = kMaxRequestBytes - request_bytes_;
     const size_t parsed = http_parser_execute(
@@ -66,7 +67,8 @@ JobSession::Next JobSession::Consume(std::string_view input, Send send) {
     request_bytes_ += parsed;
     const http_errno error = HTTP_PARSER_ERRNO(&parser_);
     if (part_ == Part::kComplete) {
-      if (const Next next = Answer(send); next != Next::kRead) return next;
+      if (const Next next = Answer(send, overloaded); next != Next::kRead)
+        return next;
       http_parser_init(&parser_, HTTP_REQUEST);
       target_.clear();
       request_bytes_ = 0;
@@ -81,7 +83,7 @@ JobSession::Next JobSession::Consume(std::string_view input, Send send) {
   return Next::kRead;
 }
 
-JobSession::Next JobSession::Answer(Send send) {
+JobSession::Next JobSession::Answer(Send send, bool overloaded) {
   if (parser_.http_major != 1) {
     return Refuse(HTTP_STATUS_BAD_REQUEST, "expected HTTP/1.x", send);
   }
@@ -89,6 +91,7 @@ JobSession::Next JobSession::Answer(Send send) {
     return Refuse(HTTP_STATUS_METHOD_NOT_ALLOWED, "expected GET", send);
   }
   const bool keep_alive = http_should_keep_alive(&parser_) != 0;
+  const bool usual = keep_alive && parser_.http_minor > 0;
   std::string_view query = WithoutOrigin(target_);
   bool sent = false;
   if (TakeUntil(query, '?') != "/job") {
@@ -96,11 +99,14 @@ JobSession::Next JobSession::Answer(Send send) {
                          keep_alive));
   } else if (const std::optional<Job> job = ParseJob(query); !job) {
     sent = send(Response(HTTP_STATUS_BAD_REQUEST, JobUsage(), keep_alive));
+  } else if (overloaded) {
+    sent = usual ? send(kJobRefused)
+                 : send(Response(HTTP_STATUS_SERVICE_UNAVAILABLE, "overloaded",
+                                 keep_alive));
   } else {
     RunJob(*job);
-    sent = keep_alive && parser_.http_minor > 0
-               ? send(kJobDone)
-               : send(Response(HTTP_STATUS_OK, "ok", keep_alive));
+    sent = usual ? send(kJobDone)
+                 : send(Response(HTTP_STATUS_OK, "ok", keep_alive));
   }
   return sent && keep_alive ? Next::kRead : Next::kClose;
 }

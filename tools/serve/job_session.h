@@ -25,6 +25,10 @@ inline constexpr size_t kMaxRequestBytes = 16 << 10;  // Head and body.
 inline constexpr std::string_view kJobDone =
     "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 3\r\n\r\n"
     "ok\n";
+// The same if the server is shedding load.
+inline constexpr std::string_view kJobRefused =
+    "HTTP/1.1 503 Service Unavailable\r\nContent-Type: text/plain\r\n"
+    "Content-Length: 11\r\n\r\noverloaded\n";
 
 // One HTTP connection.
 class JobSession {
@@ -43,15 +47,16 @@ class JobSession {
   JobSession& operator=(const JobSession&) = delete;
 
   // Takes the next bytes, however they are split, and runs and answers each
-  // request that they complete.
-  Next Consume(std::string_view input, Send send);
+  // request that they complete. If `overloaded`, it answers 503 in place of
+  // running a job.
+  Next Consume(std::string_view input, Send send, bool overloaded = false);
 
  private:
   enum class Part : uint8_t { kTarget, kHeaders, kBody, kComplete };
 
   static const http_parser_settings& Callbacks();
 
-  Next Answer(Send send);
+  Next Answer(Send send, bool overloaded);
   Next RefuseOversized(Send send) const;
   Next Refuse(http_status status, std::string_view why, Send send) const;
   std::string Response(http_status status, std::string_view text,

@@ -16,6 +16,7 @@
 #define BATON_EXECUTOR_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <future>
@@ -25,10 +26,14 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "baton/deadline.h"
 #include "baton/internal/export.h"
 #include "baton/internal/task.h"
+#include "baton/internal/timing.h"
+#include "baton/overload.h"
 #include "baton/priority.h"
+#include "baton/stats.h"
 
 namespace baton {
 
@@ -44,8 +49,24 @@ struct ExecutorOptions {
   // Of its tasks. They are roots, so the default is kNormal.
   Priority priority = Priority::kInherit;
 
-  // Its tasks' name in dumps and traces, up to 255 bytes of it.
+  // Its tasks' name in dumps and traces, up to 255 bytes of it. With a name it
+  // is also in PrometheusText.
   std::string name = {};
+
+  // Refuses tasks while they would wait longer than this to start, a passing
+  // burst aside (see overload.h). Zero or infinite: never.
+  absl::Duration queue_target = absl::InfiniteDuration();
+};
+
+struct ExecutorStats {
+  // Now.
+  uint64_t queued = 0;   // Accepted, and not yet started.
+  uint64_t running = 0;  // Started and unfinished, blocked ones included.
+
+  // Totals.
+  uint64_t accepted = 0;
+  uint64_t refused = 0;
+  QueueWaitHistogram queue_wait;  // From Schedule to the start, of every task.
 };
 
 // Any thread may call any method, the executor's own tasks included.
@@ -60,12 +81,14 @@ class BATON_API Executor {
   Executor& operator=(const Executor&) = delete;
 
   // Accepts `fn`, which may be move-only, and never waits. ResourceExhausted
-  // means that the queue is full, and `fn` has not been moved from. Its result
-  // is dropped; an exception that escapes it terminates the program.
+  // means that the queue is full or overloaded, and `fn` has not been moved
+  // from. Its result is dropped; an exception that escapes it terminates the
+  // program, from where it was thrown.
   template <class F>
   absl::Status Schedule(F&& fn) {
-    Place place = Reserve();
-    if (place == nullptr) return Refusal();
+    Refusal refusal{};
+    Place place = Reserve(refusal);
+    if (place == nullptr) return AsStatus(refusal);
     Accept(std::move(place), [&] {
       return [fn = std::forward<F>(fn)]() mutable {
         static_cast<void>(std::invoke(std::move(fn)));
@@ -82,9 +105,10 @@ class BATON_API Executor {
     using R = internal::ResultOf<F>;
     std::promise<R> promise;
     std::future<R> future = promise.get_future();
-    Place place = Reserve();
+    Refusal refusal{};
+    Place place = Reserve(refusal);
     if (place == nullptr) {
-      promise.set_exception(RefusalAsException());
+      promise.set_exception(AsException(refusal));
       return future;
     }
     Accept(std::move(place), [&] {
@@ -98,7 +122,7 @@ class BATON_API Executor {
                 promise.set_value(std::invoke(std::move(fn)));
               }
             } catch (...) {
-              promise.set_exception(std::current_exception());
+              promise.set_exception(internal::CaughtException());
             }
           };
     });
@@ -116,8 +140,17 @@ class BATON_API Executor {
   // are cancelled.
   void Cancel();
 
+  // Tasks go on meanwhile, so the figures agree exactly only at rest. Takes
+  // time in proportion to max_concurrency at most.
+  template <class Caller = void>
+  ExecutorStats GetStats() const {
+    internal::MayAsk<internal::kQueueStats, Caller>();
+    return ReadStats();
+  }
+
  private:
   class State;
+  enum class Refusal : uint8_t { kFull, kOverloaded };
 
   // The right to add one task. It is taken before the callable is touched.
   struct Unreserve {
@@ -131,10 +164,11 @@ class BATON_API Executor {
     Admit(place.release(), task);
   }
 
-  Place Reserve();
+  Place Reserve(Refusal& refusal);
   static void Admit(State* state, internal::Task* task);
-  absl::Status Refusal() const;
-  std::exception_ptr RefusalAsException() const;
+  absl::Status AsStatus(Refusal refusal) const;
+  std::exception_ptr AsException(Refusal refusal) const;
+  ExecutorStats ReadStats() const;
 
   const std::unique_ptr<State> state_;
 };

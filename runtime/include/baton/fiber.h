@@ -84,7 +84,9 @@ class [[nodiscard]] Fiber {
 
   // Waits for the fiber and returns its result, or rethrows its exception. By
   // then its callable and FiberLocal values are destroyed, and all it wrote is
-  // visible. Cancellation does not end this wait.
+  // visible. Cancellation does not end this wait. If pthread_exit or
+  // pthread_cancel ended the fiber, this throws std::system_error with
+  // std::errc::operation_canceled.
   T Join() {
     const std::unique_ptr<Fiber, void (*)(Fiber*)> release(this, [](Fiber* f) {
       internal::ReleaseFiber(std::exchange(f->task_, nullptr));

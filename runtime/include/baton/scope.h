@@ -71,10 +71,11 @@ class [[nodiscard]] BATON_API Scope {
 
   // Waits for all the fibers; cancellation does not end this wait. The first
   // fiber to fail cancels the others, and its status is returned here or its
-  // exception rethrown. Failing that, the result is Cancelled or
-  // DeadlineExceeded if the scope is cancelled or has expired, since its fibers
-  // may have stopped early. More fibers may be spawned afterwards, but a
-  // cancelled scope stays cancelled.
+  // exception rethrown; one that pthread_exit or pthread_cancel ends is
+  // Aborted. Failing that, the result is Cancelled or DeadlineExceeded if the
+  // scope is cancelled or has expired, since its fibers may have stopped early.
+  // More fibers may be spawned afterwards, but a cancelled scope stays
+  // cancelled.
   absl::Status Join();
 
   // Cancels the scope's fibers and their descendants, present and future.

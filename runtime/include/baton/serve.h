@@ -22,6 +22,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "baton/internal/export.h"
+#include "baton/overload.h"
 #include "baton/priority.h"
 #include "baton/socket.h"
 
@@ -48,13 +49,21 @@ struct ServeOptions {
   absl::Duration idle_timeout = absl::InfiniteDuration();
 
   // How long handlers may go on after Serve is cancelled, until they are too.
+  // Also how long a connection that closes may take to deliver what was
+  // written.
   absl::Duration grace = absl::Seconds(5);
 
   // Of the handlers. By default that of the fiber that calls Serve.
   Priority priority = Priority::kInherit;
 
-  // The handlers' name in dumps and traces, up to 255 bytes of it.
+  // The handlers' name in dumps and traces, up to 255 bytes of it. With a name
+  // the server is also in PrometheusText.
   std::string name = {};
+
+  // How long a request may wait for its handler, a passing burst aside, before
+  // Overloaded() is true there (see overload.h). Serve itself drops nothing.
+  // Zero or infinite: never.
+  absl::Duration queue_target = absl::Milliseconds(5);
 };
 
 // Accepts connections, and calls `per_connection` on the calling thread to make

@@ -4,6 +4,7 @@
 #define BATON_INTERNAL_TASK_H_
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <new>
@@ -90,8 +91,17 @@ struct TaskLayout {
       &Run, &DestroyCallable, &DestroyResult};
 };
 
+// For a `catch (...)`: what it caught. If that is the unwinding of pthread_exit
+// or pthread_cancel, which may not be stopped, this lets it go on.
+inline std::exception_ptr CaughtException() {
+  std::exception_ptr exception = std::current_exception();
+  if (exception == nullptr) throw;
+  return exception;
+}
+
 // Returns a task whose storage is raw memory, and where that is. `options` may
-// be null. This is the only step of a spawn that can run out of memory.
+// be null. It copies the caller's InheritedLocal values. Of baton's steps in a
+// spawn, only this can throw.
 BATON_API std::pair<Task*, void*> AllocateTask(const TaskOps& ops,
                                                const FiberOptions* options);
 // Frees a task that was never attached and whose storage is raw memory.
