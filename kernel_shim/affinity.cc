@@ -28,6 +28,10 @@ void CpuSet::Add(int cpu) {
   if (cpu >= 0 && cpu < kMaxCpus) words_[cpu / 64] |= uint64_t{1} << cpu % 64;
 }
 
+void CpuSet::Merge(const CpuSet& other) {
+  for (size_t i = 0; i < words_.size(); ++i) words_[i] |= other.words_[i];
+}
+
 bool CpuSet::Has(int cpu) const {
   return cpu >= 0 && cpu < kMaxCpus && (words_[cpu / 64] >> cpu % 64 & 1) != 0;
 }

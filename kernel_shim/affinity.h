@@ -27,6 +27,9 @@ class CpuSet {
   // The member that has `n` members below it, or -1.
   int Nth(int n) const;
 
+  // Adds the members of `other`.
+  void Merge(const CpuSet& other);
+
   friend bool operator==(const CpuSet&, const CpuSet&) = default;
 
  private:

@@ -9,12 +9,15 @@
 #include <ctime>
 
 #include "kernel_shim/clock.h"
+#include "kernel_shim/files.h"
 #include "kernel_shim/syscall.h"
 
 namespace baton::kernel {
 namespace {
 
-constexpr uint64_t kInterruptToken = ~uint64_t{0};
+// Above each token, to tell it from what another's set would give.
+constexpr uint64_t kTag = uint64_t{0xba} << Epoll::kTokenBits;
+constexpr uint64_t kInterruptToken = (uint64_t{1} << Epoll::kTokenBits) - 1;
 constexpr uint32_t kAllEvents = kReadEvents | kWriteEvents | kBoundaryEvents;
 
 static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLPRI == EPOLLPRI &&
@@ -22,19 +25,8 @@ static_assert(POLLIN == EPOLLIN && POLLOUT == EPOLLOUT && POLLPRI == EPOLLPRI &&
               POLLRDHUP == EPOLLRDHUP);
 
 int AddToEpoll(int epoll_fd, int fd, uint32_t events, uint64_t token) {
-  epoll_event event{.events = events, .data = {.u64 = token}};
+  epoll_event event{.events = events, .data = {.u64 = kTag | token}};
   return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0 ? 0 : errno;
-}
-
-// `count` is negative if the call that was to fill `buffer` failed.
-std::span<epoll_event> WithoutInterrupt(std::span<epoll_event> buffer,
-                                        intptr_t count) {
-  const auto end = std::remove_if(buffer.begin(),
-                                  buffer.begin() + std::max<intptr_t>(count, 0),
-                                  [](const epoll_event& event) {
-                                    return event.data.u64 == kInterruptToken;
-                                  });
-  return {buffer.begin(), end};
 }
 
 intptr_t TakeEvents(int epoll_fd, std::span<epoll_event> buffer,
@@ -61,39 +53,69 @@ uint32_t CurrentEvents(int fd) {
 }
 
 int Epoll::Open() {
-  epoll_fd_ = epoll_create1(EPOLL_CLOEXEC);
-  if (epoll_fd_ < 0) return errno;
-  interrupt_fd_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  const auto create = [](intptr_t call, auto... arguments) {
+    return Keep(static_cast<int>(Syscall(call, arguments...)));
+  };
+  CloseIfKept(epoll_fd_.exchange(-1));
+  CloseIfKept(interrupt_fd_.exchange(-1));
+  const int set = create(SYS_epoll_create1, EPOLL_CLOEXEC);
+  if (set < 0) return -set;
+  const int interrupt = create(SYS_eventfd2, 0, EFD_CLOEXEC | EFD_NONBLOCK);
   // Level-triggered, so that Collect cannot use an interrupt up.
-  const int error = interrupt_fd_ < 0 ? errno
-                                      : AddToEpoll(epoll_fd_, interrupt_fd_,
-                                                   EPOLLIN, kInterruptToken);
-  if (error == 0) return 0;
-  if (interrupt_fd_ >= 0) close(interrupt_fd_);
-  close(epoll_fd_);
-  return error;
+  const int error = interrupt < 0
+                        ? -interrupt
+                        : AddToEpoll(set, interrupt, EPOLLIN, kInterruptToken);
+  if (error != 0) {
+    if (interrupt >= 0) Syscall(SYS_close, interrupt);
+    Syscall(SYS_close, set);
+    return error;
+  }
+  interrupted_.store(false);
+  interrupt_fd_.store(interrupt);
+  epoll_fd_.store(set);
+  return 0;
+}
+
+bool Epoll::IsOpen() const {
+  return IsKept(epoll_fd_) && IsKept(interrupt_fd_);
 }
 
 int Epoll::Add(int fd, uint64_t token) {
   return AddToEpoll(epoll_fd_, fd, kAllEvents | EPOLLET, token);
 }
 
-void Epoll::Remove(int fd) { epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr); }
-
-std::span<Epoll::Event> Epoll::Collect(std::span<Event> buffer) {
-  return WithoutInterrupt(buffer, TakeEvents(epoll_fd_, buffer));
+// The kernel knows a member by its number and its file together.
+bool Epoll::Remove(int fd) {
+  return IsKept(epoll_fd_) &&
+         (epoll_ctl(epoll_fd_, EPOLL_CTL_DEL, fd, nullptr) == 0 ||
+          (errno != ENOENT && errno != EBADF && errno != EPERM));
 }
 
-std::span<Epoll::Event> Epoll::Wait(std::span<Event> buffer,
-                                    int64_t timeout_nanos) {
+// `count` is the result of the call that was to fill `buffer`.
+Epoll::Events Epoll::Sort(std::span<Event> buffer, intptr_t count) const {
+  if (count < 0 && count != -EINTR && !IsOpen()) return std::nullopt;
+  size_t size = 0;
+  for (Event event : buffer.first(std::max<intptr_t>(count, 0))) {
+    event.data.u64 ^= kTag;
+    if (event.data.u64 > kInterruptToken) return std::nullopt;
+    if (event.data.u64 != kInterruptToken) buffer[size++] = event;
+  }
+  return buffer.first(size);
+}
+
+Epoll::Events Epoll::Collect(std::span<Event> buffer) {
+  return Sort(buffer, TakeEvents(epoll_fd_, buffer));
+}
+
+Epoll::Events Epoll::Wait(std::span<Event> buffer, int64_t timeout_nanos) {
   timespec timeout = ToTimespec(timeout_nanos);
   intptr_t count = 0;
   if (timeout_nanos < 0) {
     count = TakeEvents(epoll_fd_, buffer, -1);
   } else if (has_pwait2_.load(std::memory_order_relaxed)) {
-    count = Syscall(SYS_epoll_pwait2, epoll_fd_, buffer.data(), buffer.size(),
-                    &timeout);
-    if (count < 0 && count != -EINTR) {
+    count = Syscall(SYS_epoll_pwait2, epoll_fd_.load(), buffer.data(),
+                    buffer.size(), &timeout);
+    if (count < 0 && count != -EINTR && IsOpen()) {
       has_pwait2_.store(false, std::memory_order_relaxed);
     }
   } else {
@@ -104,10 +126,11 @@ std::span<Epoll::Event> Epoll::Wait(std::span<Event> buffer,
       count = TakeEvents(epoll_fd_, buffer);
     }
   }
-  const std::span<Event> events = WithoutInterrupt(buffer, count);
-  if (std::ssize(events) < count) {
+  const Events events = Sort(buffer, count);
+  if (events && std::ssize(*events) < count) {
+    if (!IsKept(interrupt_fd_)) return std::nullopt;
     eventfd_t ignored = 0;
-    Syscall(SYS_read, interrupt_fd_, &ignored, sizeof(ignored));
+    Syscall(SYS_read, interrupt_fd_.load(), &ignored, sizeof(ignored));
     // An Interrupt that finds the flag still set is answered by this return,
     // and its exchange pairs with this one.
     interrupted_.exchange(false, std::memory_order_acq_rel);
@@ -115,11 +138,12 @@ std::span<Epoll::Event> Epoll::Wait(std::span<Event> buffer,
   return events;
 }
 
-void Epoll::Interrupt() {
-  if (!interrupted_.exchange(true, std::memory_order_acq_rel)) {
-    const eventfd_t one = 1;
-    Syscall(SYS_write, interrupt_fd_, &one, sizeof(one));
-  }
+bool Epoll::Interrupt() {
+  if (interrupted_.exchange(true, std::memory_order_acq_rel)) return true;
+  if (!IsKept(interrupt_fd_)) return false;
+  const eventfd_t one = 1;
+  Syscall(SYS_write, interrupt_fd_.load(), &one, sizeof(one));
+  return true;
 }
 
 }  // namespace baton::kernel

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "kernel_shim/files.h"
 #include "kernel_shim/text.h"
 #include "kernel_shim/thread.h"
 
@@ -12,9 +13,14 @@ namespace {
 
 std::vector<std::string> OwnCgroups(std::string_view controller,
                                     const std::string& root) {
-  return CgroupDirectories(controller,
-                           ReadKernelFile(root + "/proc/self/cgroup"),
-                           ReadKernelFile(root + "/proc/self/mountinfo"));
+  // The first describes the main thread, which has no mounts once it has ended.
+  for (const char* self : {"/proc/self", "/proc/thread-self"}) {
+    const std::string mounts = ReadKernelFile(root + self + "/mountinfo");
+    if (mounts.empty()) continue;
+    return CgroupDirectories(controller,
+                             ReadKernelFile(root + self + "/cgroup"), mounts);
+  }
+  return {};
 }
 
 std::optional<int64_t> SoftLimit(int resource) {
@@ -60,9 +66,9 @@ ThreadLimit TightestThreadLimit(size_t stack_size, const std::string& root) {
   for (const std::string& cgroup : OwnCgroups("pids", root)) {
     consider("pids.max", read(cgroup + "/pids.max"));
   }
-  // Adjacent stacks merge into one mapping unless a guard splits them.
-  if (!HasLightGuards()) {
-    consider("vm.max_map_count", read("/proc/sys/vm/max_map_count"), 2);
+  if (const auto mappings = read("/proc/sys/vm/max_map_count");
+      mappings && !HasLightGuards()) {
+    consider("vm.max_map_count", Thread::MostWithoutLightGuards(*mappings));
   }
   const auto mapping = static_cast<int64_t>(
       Thread::MappingSize(stack_size != 0 ? stack_size : DefaultStackSize()));

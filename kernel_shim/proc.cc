@@ -1,10 +1,10 @@
 #include "kernel_shim/proc.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <string_view>
 
@@ -17,32 +17,18 @@ namespace {
 
 constexpr char kTasks[] = "/proc/self/task/";
 
-// Files are used through raw system calls: libc's are cancellation points, and
-// a sanitizer's versions allocate. Negative on failure.
-int OpenTaskFile(pid_t tid, std::string_view file, int flags) {
-  char path[64] = {};
-  char* end = std::copy_n(kTasks, sizeof kTasks - 1, path);
+std::array<char, 64> TaskPath(pid_t tid, std::string_view file) {
+  std::array<char, 64> path = {};
+  char* end = std::copy_n(kTasks, sizeof kTasks - 1, path.data());
   end = std::to_chars(end, end + 11, tid).ptr;
   *end++ = '/';
   std::copy(file.begin(), file.end(), end);
-  return static_cast<int>(
-      Syscall(SYS_openat, AT_FDCWD, &path[0], flags | O_CLOEXEC));
+  return path;
 }
 
-template <size_t kSize>
-std::string_view ReadAt(int fd, size_t offset, char (&buffer)[kSize]) {
-  const intptr_t size = Syscall(SYS_pread64, fd, &buffer[0], kSize, offset);
-  return {buffer, static_cast<size_t>(std::max<intptr_t>(size, 0))};
-}
-
-template <size_t kSize>
 std::string_view ReadTaskFile(pid_t tid, std::string_view file,
-                              char (&buffer)[kSize]) {
-  const int fd = OpenTaskFile(tid, file, O_RDONLY);
-  if (fd < 0) return {};
-  const std::string_view text = ReadAt(fd, 0, buffer);
-  Syscall(SYS_close, fd);
-  return text;
+                              std::span<char> buffer) {
+  return KernelFile(TaskPath(tid, file).data()).Read(buffer);
 }
 
 }  // namespace
@@ -50,36 +36,30 @@ std::string_view ReadTaskFile(pid_t tid, std::string_view file,
 std::optional<ThreadProbe::Sample> ThreadProbe::Read(pid_t tid) {
   // An open file goes on naming a thread that has ended, even if its id is
   // reused, so a failure is worth a second try.
-  if (fd_ >= 0 && tid == tid_) {
+  if (file_ && tid == tid_) {
     if (const std::optional<Sample> sample = ReadOpenFile()) return sample;
   }
-  Close();
   tid_ = tid;
-  fd_ = OpenTaskFile(tid, "status", O_RDONLY);
-  return fd_ >= 0 ? ReadOpenFile() : std::nullopt;
+  file_.emplace(TaskPath(tid, "status").data());
+  return ReadOpenFile();
 }
 
 std::optional<ThreadProbe::Sample> ThreadProbe::ReadOpenFile() const {
   char buffer[4096];
-  std::string_view text = ReadAt(fd_, 0, buffer);
+  std::string_view text = file_->Read(buffer);
   const std::optional<std::string_view> state = StatusField(text, "State");
   if (!state) return std::nullopt;
   const bool runnable = *state == "R";
 
   // One read is enough unless the user is in hundreds of groups.
   constexpr size_t kOverlap = 64;
-  for (size_t offset = 0;; text = ReadAt(fd_, offset, buffer)) {
+  for (size_t offset = 0;; text = file_->Read(buffer, offset)) {
     const std::optional<int64_t> switches =
         ParseCount(StatusField(text, "voluntary_ctxt_switches").value_or(""));
     if (switches) return Sample{runnable, static_cast<uint64_t>(*switches)};
     if (text.size() < sizeof buffer) return std::nullopt;
     offset += sizeof buffer - kOverlap;
   }
-}
-
-void ThreadProbe::Close() {
-  if (fd_ >= 0) Syscall(SYS_close, fd_);
-  fd_ = -1;
 }
 
 std::optional<bool> IsRunnable(pid_t tid) {
@@ -105,14 +85,11 @@ int ThreadCount() {
 
 std::vector<pid_t> ListThreads() {
   std::vector<pid_t> threads;
-  DIR* const directory = opendir(kTasks);
-  if (directory == nullptr) return threads;
-  while (const dirent* entry = readdir(directory)) {
-    if (const std::optional<int64_t> tid = ParseCount(entry->d_name)) {
+  for (const std::string& name : KernelFile(kTasks).List()) {
+    if (const std::optional<int64_t> tid = ParseCount(name)) {
       threads.push_back(static_cast<pid_t>(*tid));
     }
   }
-  closedir(directory);
   return threads;
 }
 
@@ -124,10 +101,12 @@ std::string ThreadName(pid_t tid) {
 }
 
 bool SetThreadName(pid_t tid, const std::string& name) {
-  const int fd = OpenTaskFile(tid, "comm", O_WRONLY);
+  const int fd = Keep(static_cast<int>(Syscall(SYS_openat, AT_FDCWD,
+                                               TaskPath(tid, "comm").data(),
+                                               O_WRONLY | O_CLOEXEC)));
   if (fd < 0) return false;
   const bool written = Syscall(SYS_write, fd, name.data(), name.size()) >= 0;
-  Syscall(SYS_close, fd);
+  CloseIfKept(fd);
   return written;
 }
 

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "kernel_shim/files.h"
+
 namespace baton::kernel {
 
 // Tells whether a thread is running or asleep. It keeps the last thread's file
@@ -21,22 +23,17 @@ class ThreadProbe {
     uint64_t voluntary_switches;  // How often it has gone to sleep.
   };
 
-  ThreadProbe() = default;
-  ThreadProbe(const ThreadProbe&) = delete;
-  ThreadProbe& operator=(const ThreadProbe&) = delete;
-  ~ThreadProbe() { Close(); }
-
   // Nothing if the thread has ended, or its file cannot be opened.
   std::optional<Sample> Read(pid_t tid);
 
   // Read may follow.
-  void Close();
+  void Close() { file_.reset(); }
 
  private:
   std::optional<Sample> ReadOpenFile() const;
 
   pid_t tid_ = 0;
-  int fd_ = -1;
+  std::optional<KernelFile> file_;
 };
 
 // Whether a thread is on a CPU or waiting for one; nothing if unknown. Cheaper

@@ -50,13 +50,18 @@ class TickSignal {
   bool Arm(pid_t tid);
   void Disarm();
 
+  // Whether an Arm has ever failed because RLIMIT_SIGPENDING was used up.
+  static bool QuotaWasSpent();
+
  private:
   int timer_ = -1;
 };
 
-// On a memory fault, calls `on_fault` on the signal stack, and then does what
-// would have happened anyway. Only the first call has any effect.
-void InstallFaultHandler(void (*on_fault)(const void* address));
+// On a memory fault, calls `on_fault`, which returns whether it is an overflow
+// of the stack. Then does what would have happened anyway, on the stack where
+// it would have; but an overflow reaches the program's handler on the signal
+// stack. Only the first call has any effect.
+void InstallFaultHandler(bool (*on_fault)(const void* address));
 
 }  // namespace baton::kernel
 

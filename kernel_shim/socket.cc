@@ -12,6 +12,9 @@
 #include <ctime>
 #include <utility>
 
+#include "kernel_shim/files.h"
+#include "kernel_shim/syscall.h"
+
 namespace baton::kernel {
 namespace {
 
@@ -39,9 +42,11 @@ int GetSocketOption(int fd, int name) {
 }
 
 int NewSocket(const SocketAddress& address) {
-  const int fd =
-      socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (fd < 0) return -errno;
+  const int fd = AboveStdio(ResultOrErrno([&] {
+    return socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC,
+                  0);
+  }));
+  if (fd < 0) return fd;
   // Accepted sockets inherit this from their listener.
   if (address.kind() == FdKind::kTcp) {
     SetSocketOption(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -51,7 +56,7 @@ int NewSocket(const SocketAddress& address) {
 
 int CloseAfterError(int fd) {
   const int error = errno;
-  close(fd);
+  Close(fd);
   return -error;
 }
 
@@ -97,10 +102,11 @@ int Listen(const SocketAddress& address) {
 int StartConnect(const SocketAddress& address) {
   const int fd = NewSocket(address);
   if (fd < 0) return fd;
-  if (connect(fd, address.get(), address.size) != 0 && errno != EINPROGRESS) {
-    return CloseAfterError(fd);
-  }
-  return fd;
+  // Not libc's, a cancellation point that would leak the descriptor.
+  const intptr_t result = Syscall(SYS_connect, fd, address.get(), address.size);
+  if (result == 0 || result == -EINPROGRESS) return fd;
+  Close(fd);
+  return static_cast<int>(result);
 }
 
 int Accept(int listener) {
@@ -111,6 +117,7 @@ int Accept(int listener) {
     switch (-fd) {
       // accept(2) passes on the new connection's pending network error.
       case ECONNABORTED:
+      case ECONNRESET:
       case EHOSTDOWN:
       case EHOSTUNREACH:
       case ENETDOWN:
@@ -118,9 +125,10 @@ int Accept(int listener) {
       case ENONET:
       case ENOPROTOOPT:
       case EPROTO:
+      case ETIMEDOUT:
         continue;
       default:
-        return fd;
+        return AboveStdio(fd);
     }
   }
 }
@@ -147,7 +155,13 @@ ssize_t Write(int fd, FdKind kind, std::string_view data) {
 
 int ShutdownWrite(int fd) { return shutdown(fd, SHUT_WR) == 0 ? 0 : -errno; }
 
-void Close(int fd) { close(fd); }
+// Destructors call it, where the unwinding of pthread_cancel must not begin.
+void Close(int fd) {
+  int state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+  close(fd);
+  pthread_setcancelstate(state, nullptr);
+}
 
 int GetLocalAddress(int fd, SocketAddress* address) {
   return getsockname(fd, address->get(), &address->size) == 0 ? 0 : -errno;

@@ -1,6 +1,6 @@
 // System calls on non-blocking stream sockets and other pollable descriptors.
 // A call that returns a number reports failure as a negated errno, never EINTR.
-// Every descriptor made here is non-blocking and closed on exec.
+// Every descriptor made here is non-blocking, closed on exec, and above 2.
 
 #ifndef BATON_KERNEL_SHIM_SOCKET_H_
 #define BATON_KERNEL_SHIM_SOCKET_H_

@@ -44,8 +44,8 @@ void SetKernelSlice(pid_t tid, int64_t nanos) {
   if (attr.time_shared()) Apply(tid, attr);
 }
 
-int64_t KernelSlice() {
-  const SchedAttr attr = AttributesOf(0);
+int64_t KernelSlice(pid_t tid) {
+  const SchedAttr attr = AttributesOf(tid);
   return attr.time_shared() ? static_cast<int64_t>(attr.runtime) : 0;
 }
 

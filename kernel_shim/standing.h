@@ -16,10 +16,10 @@ namespace baton::kernel {
 // longer. `tid` 0 is the caller. Linux 6.12; older kernels ignore it.
 void SetKernelSlice(pid_t tid, int64_t nanos);
 
-// The rest act on the calling thread.
-
 // Zero if the kernel has no such slices, or the thread is not time-shared.
-int64_t KernelSlice();
+int64_t KernelSlice(pid_t tid = 0);
+
+// The rest act on the calling thread.
 
 // Under SCHED_FIFO or SCHED_RR.
 bool IsRealTime();

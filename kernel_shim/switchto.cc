@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "kernel_shim/permit.h"
+#include "kernel_shim/thread.h"
 
 namespace baton::switchto {
 
@@ -28,6 +29,8 @@ namespace {
 // Owned through a pthread key, whose destructor runs after those of the user's
 // thread_local objects: they may still wait.
 BATON_THREAD_LOCAL Thread* self = nullptr;
+
+[[gnu::constructor]] void OnLoad() { kernel::StayLoaded(); }
 
 pthread_key_t CreateSelfKey() {
   pthread_key_t key;

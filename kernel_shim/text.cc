@@ -1,8 +1,5 @@
 #include "kernel_shim/text.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
 
@@ -78,18 +75,6 @@ std::optional<Membership> FindMembership(std::string_view controller,
 }
 
 }  // namespace
-
-std::string ReadKernelFile(const std::string& path) {
-  std::string text;
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return text;
-  char buffer[4096];
-  for (ssize_t size; (size = read(fd, buffer, sizeof buffer)) > 0;) {
-    text.append(buffer, size);
-  }
-  close(fd);
-  return text;
-}
 
 std::optional<int64_t> ParseCount(std::string_view text) {
   const std::string_view word = TakeWord(text);

@@ -1,5 +1,5 @@
-// Reading the kernel's text files, and pure parsers for them. The parsers take
-// any bytes, and answer "nothing" to what they do not understand.
+// Pure parsers for the kernel's text files. They take any bytes, and answer
+// "nothing" to what they do not understand.
 
 #ifndef BATON_KERNEL_SHIM_TEXT_H_
 #define BATON_KERNEL_SHIM_TEXT_H_
@@ -11,9 +11,6 @@
 #include <vector>
 
 namespace baton::kernel {
-
-// Empty if it cannot be read.
-std::string ReadKernelFile(const std::string& path);
 
 // These three do not allocate.
 

@@ -6,7 +6,9 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 namespace baton::kernel {
 
@@ -21,7 +23,10 @@ bool HasLightGuards();
 
 // A pthread on a mapping that is reserved but not touched:
 //
-//   low | signal stack | guard | stack, growing down | static TLS | high
+//   low | guard | signal stack | guard | stack, growing down | TLS | high
+//
+// That is four mappings to the kernel. Once such threads have half of
+// vm.max_map_count, further ones get light guards, or else no signal stack.
 //
 // Destroying a Thread neither joins it nor frees its mapping.
 class Thread {
@@ -31,6 +36,9 @@ class Thread {
   // The address space that Start takes.
   static size_t MappingSize(size_t stack_size);
 
+  // How many threads fit in that many mappings.
+  static int64_t MostWithoutLightGuards(int64_t max_map_count);
+
   Thread() = default;
   Thread(const Thread&) = delete;
   Thread& operator=(const Thread&) = delete;
@@ -39,6 +47,9 @@ class Thread {
   // error number. The thread inherits the caller's signal mask, CPU mask and
   // scheduling policy.
   int Start(size_t stack_size, void (*main)(void*), void* arg);
+
+  // From Start until it has been joined.
+  bool started() const { return mapping_ != nullptr; }
 
   // Waits for the thread, if one was started, and frees its mapping. Start may
   // follow.
@@ -57,9 +68,12 @@ class Thread {
   void TrimStack(const void* keep_from);
 
  private:
+  enum class Guards : uint8_t { kMappings, kLight, kOverSignalStack };
+
   static void* Run(void* self);
 
   char* stack_bottom() const;
+  bool InstallGuards();
   void Unmap();
 
   pthread_t handle_ = {};
@@ -67,10 +81,20 @@ class Thread {
   size_t mapping_size_ = 0;
   void (*main_)(void*) = nullptr;
   void* arg_ = nullptr;
+  std::atomic<pid_t> tid_{0};
+  Guards guards_ = Guards::kOverSignalStack;
 };
 
 // The kernel keeps the first 15 bytes.
 void NameThisThread(const char* name);
+
+// Whether a process that the calling thread started has yet to be waited for.
+bool ThisThreadHasChildren();
+
+// Keeps dlclose from unmapping the library or plug-in that this code is in,
+// since threads, signal handlers and the destructors of keys outlive that. It
+// takes the dynamic loader's lock, so call it from a static initialiser.
+void StayLoaded();
 
 }  // namespace baton::kernel
 

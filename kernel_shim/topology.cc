@@ -1,12 +1,11 @@
 #include "kernel_shim/topology.h"
 
-#include <dirent.h>
-
 #include <cstdint>
 #include <optional>
 #include <string_view>
 
 #include "kernel_shim/affinity.h"
+#include "kernel_shim/files.h"
 #include "kernel_shim/text.h"
 
 namespace baton::kernel {
@@ -38,17 +37,12 @@ std::optional<int> LastLevelCache(const std::string& cpu_directory) {
 
 // A CPU's directory has one link to a node, named as the node is.
 int Node(const std::string& cpu_directory) {
-  DIR* const directory = opendir(cpu_directory.c_str());
-  if (directory == nullptr) return 0;
   constexpr std::string_view kPrefix = "node";
-  std::optional<int> node;
-  while (const dirent* entry = readdir(directory)) {
-    const std::string_view name = entry->d_name;
-    if (name.starts_with(kPrefix)) node = ParseId(name.substr(kPrefix.size()));
-    if (node) break;
+  for (const std::string& name : KernelFile(cpu_directory.c_str()).List()) {
+    if (!name.starts_with(kPrefix)) continue;
+    if (const auto node = ParseId(name.substr(kPrefix.size()))) return *node;
   }
-  closedir(directory);
-  return node.value_or(0);
+  return 0;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "baton/internal/preemption.h"
+#include "kernel_shim/syscall.h"
 
 namespace baton::internal {
 
@@ -38,8 +39,8 @@ void Report(const char* message, const char* users_text) {
     append("\"");
   }
   line[size++] = '\n';
-  [[maybe_unused]] const ssize_t written =
-      write(STDERR_FILENO, line.data(), size);
+  // Not libc's write, which is a cancellation point and changes errno.
+  kernel::Syscall(SYS_write, STDERR_FILENO, line.data(), size);
 }
 
 void Fatal(const char* message) noexcept {

@@ -28,6 +28,14 @@ class RuntimeUse {
   std::atomic<int>* users_ = nullptr;
 };
 
+// Set by the poller, for good. Threads may be left waiting in it, so the
+// runtime cannot stop.
+inline constinit std::atomic<bool> poller_lost{false};
+inline constexpr char kPollerLostMessage[] =
+    "the program closed baton's epoll descriptors while they were in use, so "
+    "no Socket works any more; close descriptors before the first Socket is "
+    "opened, or after Shutdown";
+
 // Aborts with a message in the child of a fork.
 void CheckNotForked();
 

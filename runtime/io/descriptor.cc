@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "baton/preempt.h"
 #include "kernel_shim/epoll.h"
+#include "runtime/base/report.h"
 #include "runtime/entry/scheduler.h"
 #include "runtime/io/errors.h"
 #include "runtime/io/fd_table.h"
@@ -16,15 +17,18 @@ namespace {
 using Table = FdTable<Descriptor>;
 
 constinit Table fd_table;
-constinit EpollPoller epoll_poller(&Descriptor::Dispatch, &Descriptor::Spread);
+constinit EpollPoller epoll_poller(&Descriptor::Dispatch, &Descriptor::Spread,
+                                   &Descriptor::CloseAll);
 // Stands in for the record of a handle that has none.
 constinit Descriptor never_opened;
 
 constexpr std::array<uint32_t, 2> kEventsOf = {kernel::kReadEvents,
                                                kernel::kWriteEvents};
 
+static_assert(Table::kLimit == 1 << 24 && kernel::Epoll::kTokenBits >= 56);
+
 uint64_t TokenOf(int fd, uint64_t generation) {
-  return generation << 32 | static_cast<uint32_t>(fd);
+  return (generation & 0x7fff'ffff) << 24 | static_cast<uint32_t>(fd);
 }
 
 bool Unusable(FdHandle handle) {
@@ -32,6 +36,7 @@ bool Unusable(FdHandle handle) {
 }
 
 absl::Status OpenError(int fd, int error) {
+  if (poller_lost.load()) return Descriptor::ClosedError();
   if (error != EPERM) return ErrnoStatus(error, "epoll");
   return absl::InvalidArgumentError(absl::StrCat(
       "file descriptor ", fd, " cannot be polled; a regular file never can"));
@@ -60,9 +65,15 @@ Descriptor::Use::~Use() {
 // Acquire and release: every user's system call comes before the close, and
 // its use of the record before the next Open.
 void Descriptor::Release() {
-  if (state_.fetch_sub(1, std::memory_order_acq_rel) % kOneGeneration == 1) {
-    epoll_poller.Remove(set(), fd());
-    kernel::Close(fd());
+  if (state_.fetch_sub(1, std::memory_order_acq_rel) % kOneGeneration != 1) {
+    return;
+  }
+  if (epoll_poller.Remove(set(), fd())) return kernel::Close(fd());
+  static std::atomic<bool> reported{false};
+  if (!poller_lost.load() && !reported.exchange(true)) {
+    Report(
+        "the program closed a Socket's file descriptor, or baton's epoll set; "
+        "whatever has that number now stays open");
   }
 }
 
@@ -96,11 +107,30 @@ absl::StatusOr<FdHandle> Descriptor::Open(int fd, kernel::FdKind kind) {
     handle.generation = self.generation();
   }
   error = epoll_poller.Add(set, fd, TokenOf(fd, handle.generation));
-  const Locked locked(self.lock_);
-  self.in_set_ = error == 0;
-  if (error == 0) return handle;
-  self.state_.fetch_add(kOneGeneration - 1, std::memory_order_release);
+  {
+    const Locked locked(self.lock_);
+    // CloseAll passes over a descriptor that is not yet in its set.
+    if (error == 0 && poller_lost.load()) {
+      epoll_poller.Remove(set, fd);
+      error = EBADF;
+    }
+    self.in_set_ = error == 0;
+    if (error == 0) return handle;
+    self.state_.fetch_add(kOneGeneration - 1, std::memory_order_release);
+  }
   return OpenError(fd, error);
+}
+
+void Descriptor::CloseAll() {
+  fd_table.ForEach([](Descriptor& self) {
+    FdHandle handle;
+    {
+      const Locked locked(self.lock_);
+      if (self.generation() % 2 == 0 || !self.in_set_) return;
+      handle = {&self, self.generation()};
+    }
+    Close(handle);
+  });
 }
 
 void Descriptor::Spread(int sets) {
@@ -162,10 +192,12 @@ void Descriptor::Close(FdHandle handle) {
 }
 
 absl::Status Descriptor::ClosedError() {
+  if (EpollPoller::InForkedChild()) {
+    return absl::FailedPreconditionError(
+        "a forked child cannot use sockets once its parent has; call exec");
+  }
   return absl::FailedPreconditionError(
-      EpollPoller::InForkedChild()
-          ? "a forked child cannot use sockets once its parent has; call exec"
-          : "the socket is closed");
+      poller_lost.load() ? kPollerLostMessage : "the socket is closed");
 }
 
 ssize_t Descriptor::Read(std::span<char> buffer, uint32_t seen) {
@@ -247,7 +279,7 @@ bool Descriptor::Unwatch(FdHandle handle) {
 }
 
 void Descriptor::Dispatch(uint64_t token, uint32_t events, Ticket ticket) {
-  const auto fd = static_cast<int>(static_cast<uint32_t>(token));
+  const auto fd = static_cast<int>(token % Table::kLimit);
   Descriptor& self = fd_table.Get(fd);
   FdWatcher* watcher = nullptr;
   {

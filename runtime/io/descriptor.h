@@ -99,6 +99,8 @@ class alignas(64) Descriptor {
   static void Dispatch(uint64_t token, uint32_t events, Ticket ticket);
   // For the poller: moves each descriptor to its set among `sets`.
   static void Spread(int sets);
+  // For the poller, once it is lost.
+  static void CloseAll();
 
   // The rest need a Use.
   int fd() const { return fd_.load(std::memory_order_relaxed); }

@@ -4,10 +4,12 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "baton/cancel.h"
@@ -15,6 +17,7 @@
 #include "baton/preempt.h"
 #include "baton/socket.h"
 #include "kernel_shim/socket.h"
+#include "runtime/base/report.h"
 #include "runtime/io/address.h"
 #include "runtime/io/descriptor.h"
 #include "runtime/io/errors.h"
@@ -43,13 +46,14 @@ bool HasPassed(Deadline deadline) {
 // `fd` is what a kernel call returned: a new descriptor or a negated errno.
 absl::StatusOr<Socket> Own(int fd, kernel::FdKind kind) {
   if (fd < 0) {
-    return absl::Status(absl::ErrnoToStatusCode(-fd),
+    return absl::Status(internal::CodeOfErrno(-fd),
                         std::generic_category().message(-fd));
   }
+  absl::Cleanup closer = [fd] { kernel::Close(fd); };
   const absl::StatusOr<FdHandle> handle = Descriptor::Open(fd, kind);
-  if (handle.ok()) return SocketAccess::Make(*handle);
-  kernel::Close(fd);
-  return handle.status();
+  if (!handle.ok()) return handle.status();
+  std::move(closer).Cancel();
+  return SocketAccess::Make(*handle);
 }
 
 absl::Status Explain(const absl::Status& status, const char* action,
@@ -103,17 +107,22 @@ absl::StatusOr<Socket> ConnectTo(const kernel::SocketAddress& address,
   return result < 0 ? Own(result, address.kind()) : std::move(socket);
 }
 
-bool IsShortage(int error) {
+// Whether the same accept may work later. EPERM is a firewall's or a security
+// module's, and can be about one connection or about all.
+bool MayPass(int error) {
   return error == EMFILE || error == ENFILE || error == ENOBUFS ||
-         error == ENOMEM;
+         error == ENOMEM || error == ENOSR || error == EPERM;
 }
 
-void ReportShortage(int error) {
+// Without allocating, since memory may be what is short.
+void ReportDelay(int error) {
   static std::atomic<bool> reported{false};
   if (reported.exchange(true, std::memory_order_relaxed)) return;
-  std::fprintf(stderr, "baton: connections must wait to be accepted: %s%s\n",
-               std::generic_category().message(error).c_str(),
-               error == EMFILE ? " (see ulimit -n)" : "");
+  char message[128];
+  std::snprintf(
+      message, sizeof message, "connections must wait to be accepted: %s%s",
+      std::strerror(error), error == EMFILE ? " (see ulimit -n)" : "");
+  internal::Report(message);
 }
 
 }  // namespace
@@ -180,9 +189,9 @@ absl::StatusOr<Socket> Socket::Accept(Deadline deadline) {
       if (fd >= 0) return Own(fd, use->kind());
       error = -fd;
     }
-    const bool shortage = IsShortage(error);
-    if (shortage) {
-      ReportShortage(error);
+    const bool delayed = MayPass(error);
+    if (delayed) {
+      ReportDelay(error);
     } else if (error == EINVAL) {
       return absl::FailedPreconditionError("the socket is not listening");
     } else if (error != EAGAIN) {
@@ -193,7 +202,7 @@ absl::StatusOr<Socket> Socket::Accept(Deadline deadline) {
     Descriptor::AwaitEdge(
         handle, internal::kIn, seen,
         {.reason = WaitReason::kAccept,
-         .deadline = shortage ? NextRetry(deadline) : deadline});
+         .deadline = delayed ? NextRetry(deadline) : deadline});
   }
 }
 

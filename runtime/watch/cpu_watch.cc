@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "kernel_shim/files.h"
 #include "kernel_shim/limits.h"
 #include "kernel_shim/proc.h"
 #include "kernel_shim/rseq.h"
+#include "kernel_shim/standing.h"
 #include "kernel_shim/topology.h"
 #include "runtime/core/hold.h"
 #include "runtime/core/placement.h"
@@ -18,6 +21,7 @@
 #include "runtime/core/slot_table.h"
 #include "runtime/core/thread_pool.h"
 #include "runtime/policy/params.h"
+#include "runtime/policy/takeover.h"
 #include "runtime/watch/watchdog.h"
 
 namespace baton::internal {
@@ -55,6 +59,25 @@ void Reset(Slot& slot, const Config& config, int cpu) {
   runtime.available.Add(slot.index);
 }
 
+// As by `taskset -a`, or an update of the cpuset before Linux 6.2. Those reach
+// all threads, so the slot's last holder speaks for the rest.
+bool PinWasUndone(const Slot* slot) {
+  Worker* worker = slot->holder.load(std::memory_order_acquire);
+  if (worker == nullptr) return false;
+  const Guard guard(worker->thread_lock);
+  const int cpu = CpuOf(worker->placement.load(std::memory_order_relaxed));
+  return cpu >= 0 && worker->thread_id() != 0 &&
+         CpuSet::Of(worker->thread_id()) != CpuSet::Only(cpu);
+}
+
+bool IsAWorkersSlice(int64_t slice) {
+  for (int64_t longer = kLongKernelSlice; longer >= KernelSliceAfter(0);
+       longer /= 4) {
+    if (slice == longer) return true;
+  }
+  return slice == kWorkerKernelSlice;
+}
+
 }  // namespace
 
 int CpuWatch::Start(const Config& config) {
@@ -65,15 +88,25 @@ int CpuWatch::Start(const Config& config) {
 
 bool CpuWatch::Review(int64_t now) {
   const CpuSet cpus = CpuSet::Of(0);
-  const std::optional<double> quota = kernel::CpuQuota();
-  if (cpus != config_.cpus || quota != config_.quota) {
+  std::optional<double> quota = kernel::CpuQuota();
+  // A process that is out of file descriptors cannot read its quota.
+  if (!quota && config_.quota && !kernel::KernelFile("/proc").is_open()) {
+    quota = config_.quota;
+  }
+  if (cpus != config_.cpus || quota != config_.quota || !applied_) {
     config_.cpus = cpus;
     config_.quota = quota;
     FitToCpus(config_);
-    Apply();
+    applied_ = false;  // In case it throws.
+    applied_ = Apply() == 0;
   }
-  if (config_.pinning == Pinning::kOff || cpus.Count() == 1) return true;
-  if (config_.pinning == Pinning::kAuto) ReviewLoad(now);
+  if (config_.pinning != Pinning::kOff && cpus.Count() > 1) {
+    if (std::ranges::any_of(runtime.slots(), PinWasUndone)) {
+      OutdatePlacements();
+      PlaceSlots();
+    }
+    if (config_.pinning == Pinning::kAuto) ReviewLoad(now);
+  }
   return FreeInheritors(now);
 }
 
@@ -81,6 +114,7 @@ bool CpuWatch::Review(int64_t now) {
 // beyond the count, or to one that is not in the table.
 int CpuWatch::Apply() {
   std::unique_ptr<SlotTable> table = MakeTable(config_.cpus, config_.slots);
+  crowded_.reserve(config_.slots);
   const int in_use = WatchdogCount();
   for (int i = in_use; i < config_.slots; ++i) {
     if (i == runtime.slots_created.load()) {
@@ -154,8 +188,9 @@ void CpuWatch::ReviewLoad(int64_t now) {
   PlaceSlots();
 }
 
-// A thread that a fiber starts inherits the worker's pin, and its name too,
-// which tells it from a thread that the program pinned on purpose.
+// A thread that a fiber starts inherits the worker's pin, kernel slice and
+// name. Either of the last two tells it from a thread that the program pinned
+// on purpose. It loses them all, and so is left alone from then on.
 bool CpuWatch::FreeInheritors(int64_t now) {
   if (now < next_scan_) return false;
   const int workers = runtime.threads.load(std::memory_order_relaxed);
@@ -169,12 +204,16 @@ bool CpuWatch::FreeInheritors(int64_t now) {
   // A worker that is still starting could be taken for a stranger.
   if (std::ssize(ours) != workers) return false;
   for (const pid_t tid : kernel::ListThreads()) {
-    if (ours.contains(tid) || CpuSet::Of(tid).Count() != 1 ||
-        kernel::ThreadName(tid) != kWorkerName) {
-      continue;
+    if (ours.contains(tid)) continue;
+    const std::string name = kernel::ThreadName(tid);
+    const bool named = name == kWorkerName;
+    const bool sliced = IsAWorkersSlice(kernel::KernelSlice(tid));
+    if (!named && (!sliced || name.starts_with("baton-"))) continue;
+    if (config_.pinning != Pinning::kOff && CpuSet::Of(tid).Count() == 1) {
+      kernel::SetAffinity(tid, config_.cpus);
     }
-    kernel::SetAffinity(tid, config_.cpus);
-    kernel::SetThreadName(tid, kernel::ThreadName(getpid()));
+    if (sliced) kernel::SetKernelSlice(tid, 0);
+    if (named) kernel::SetThreadName(tid, kernel::ThreadName(getpid()));
   }
   next_scan_ = now + 100 * (kernel::Now() - now);  // At most 1% of a CPU.
   return true;

@@ -17,8 +17,8 @@ class CpuWatch {
   // Creates the slots and their watchdogs. Returns 0 or an error number.
   int Start(const Config& config);
 
-  // Also frees threads that inherited a pin. Returns false if it put something
-  // off, and so must be called again.
+  // Also restores pins that were undone, and frees threads that inherited one.
+  // It must be called again if it returns false, or throws bad_alloc.
   bool Review(int64_t now);
 
  private:
@@ -28,6 +28,7 @@ class CpuWatch {
   bool FreeInheritors(int64_t now);
 
   Config config_;              // As it is now.
+  bool applied_ = true;        // The slots match `config_`.
   std::vector<bool> crowded_;  // By slot.
   int64_t window_start_ = 0;
   int64_t process_time_ = 0;

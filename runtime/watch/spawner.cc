@@ -4,12 +4,16 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstring>
+#include <new>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernel_shim/futex.h"
 #include "kernel_shim/limits.h"
+#include "kernel_shim/signals.h"
 #include "kernel_shim/standing.h"
 #include "runtime/base/block_pool.h"
 #include "runtime/base/report.h"
@@ -29,6 +33,21 @@ namespace {
 
 sigset_t fiber_signal_mask;
 
+// Threads that run no program's code and are not in runtime.threads. Each is
+// counted only while it is sure to exist.
+constinit std::atomic<int> helpers{0};
+constinit std::atomic<int> outliving{0};
+
+// A child may have asked for a signal when its parent dies (PR_SET_PDEATHSIG),
+// by which the kernel means the thread that started it.
+void OutliveChildren(Worker& self) {
+  outliving.fetch_add(1);
+  while (!runtime.stopping() && kernel::ThisThreadHasChildren()) {
+    self.permit.Wait(kernel::Now() + kLongIdle);
+  }
+  outliving.fetch_sub(1);
+}
+
 // `kLower` undoes the real-time priority that it inherits from the spawner.
 template <bool kLower>
 void WorkerMain(void* argument) {
@@ -38,6 +57,7 @@ void WorkerMain(void* argument) {
   if (kLower) kernel::ShiftRealTimePriority(-1);
   pthread_sigmask(SIG_SETMASK, &fiber_signal_mask, nullptr);
   CarryFibers(self);
+  OutliveChildren(self);
 }
 
 template <class Visit>
@@ -72,14 +92,29 @@ bool RecallFollowers(Keep keep) {
 std::string ExplainStall(int error) {
   if (error != 0) {
     return absl::StrCat("fibers are queued because no thread beyond ",
-                        Threads(), " can be created (", std::strerror(error),
-                        "); the tightest limit is ",
-                        kernel::TightestThreadLimit().name);
+                        Threads(), " can be created", WhyNoThread(error));
   }
   return absl::StrCat("fibers are queued at the limit of ", Threads(),
                       " threads, set by ", runtime.config->thread_limit_name,
                       "; more are admitted whenever none of them starts for a "
                       "second");
+}
+
+// Returns what `step` does, or false if it must be tried again later.
+template <class Step>
+bool UnlessOutOfMemory(Step step) {
+  try {
+    return step();
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
+// Every sleeping fiber is in the process's futex hash, and each wake-up walks
+// one bucket.
+void FitFutexHash(void* = nullptr) {
+  kernel::GrowFutexHash(2 *
+                        std::clamp(runtime.config->max_threads, 512, 32768));
 }
 
 class Spawner {
@@ -88,6 +123,9 @@ class Spawner {
     thread_pool.set_limit(runtime.config->max_threads);
     stall_.Stop();
     reported_ = raised_ = false;
+    // To make a hash is quick. To replace one takes tens of milliseconds.
+    hash_fits_ = kernel::FutexHashSize() == 0;
+    if (hash_fits_) FitFutexHash();
     if (const int error = cpu_watch_.Start(*runtime.config)) return error;
     if (const int error = CreateWorker()) return error;
     return thread_.Start(
@@ -98,6 +136,8 @@ class Spawner {
   void Stop() {
     runtime.spawner_permit.Resume();
     thread_.Join();
+    hash_thread_.Join();
+    helpers.store(0);
     StopWatchdogs();
     for (kernel::Permit pause; Threads() != 0;) {
       RecallFollowers([](const Slot&) { return 0; });
@@ -107,6 +147,7 @@ class Spawner {
       // A yield could lose the CPU to another process for milliseconds.
       if (Threads() != 0) pause.Wait(kernel::Now() + kBriefRun);
     }
+    for (Worker* worker : retiring_) worker->permit.Resume();
     for (Worker* worker : retiring_) worker->thread.Join();
     unused_.insert(unused_.end(), retiring_.begin(), retiring_.end());
     retiring_.clear();
@@ -119,10 +160,12 @@ class Spawner {
     kernel::NameThisThread("baton-spawner");
     kernel::SetKernelSlice(0, kWorkerKernelSlice);
     raised_ = kernel::ShiftRealTimePriority(1);
+    helpers.store(WatchdogCount() + 1);
     int64_t next_review = kernel::Now() + kReviewPeriod;
     runtime.spawner_dormant.store(false);
     while (!runtime.stopping()) {
       const bool starved = !Supply();
+      GrowHashIfWanted();
       const int64_t now = kernel::Now();
       if (now >= next_review) {
         // Set first, so that activity from here on wakes us.
@@ -137,6 +180,15 @@ class Spawner {
         next_review = 0;
       }
     }
+  }
+
+  // On a thread of its own, so that no fiber waits for it, and only once the
+  // kernel's hash has a few sleepers in each bucket.
+  void GrowHashIfWanted() {
+    constexpr int kThreadsThatCrowdIt = 64;
+    if (hash_fits_ || Threads() < kThreadsThatCrowdIt) return;
+    hash_fits_ = true;
+    hash_thread_.Start(kernel::DefaultStackSize(), &FitFutexHash, nullptr);
   }
 
   // Creates threads until enough are idle. False if fibers are left waiting.
@@ -181,8 +233,10 @@ class Spawner {
     // A limit that the program did not choose is worth a word at once.
     if (!reported_ &&
         (stalled || error != 0 || runtime.config->system_thread_limit)) {
-      reported_ = true;
-      Report(ExplainStall(error).c_str());
+      reported_ = UnlessOutOfMemory([&] {
+        Report(ExplainStall(error).c_str());
+        return true;
+      });
     }
     if (!stalled || error != 0) return false;
     thread_pool.set_limit(RaisedLimit(Threads()));
@@ -197,17 +251,28 @@ class Spawner {
     return static_cast<int>(starting_.size());
   }
 
+  // Each list has room for all records, so nothing else here allocates.
+  bool AddRecord() {
+    for (std::vector<Worker*>* list : {&unused_, &starting_, &retiring_}) {
+      if (list->capacity() <= records_) list->reserve(2 * records_ + 16);
+    }
+    auto* record = new Worker;
+    record->next_record = runtime.workers.load(std::memory_order_relaxed);
+    runtime.workers.store(record, std::memory_order_release);
+    unused_.push_back(record);
+    ++records_;
+    return true;
+  }
+
   int CreateWorker() {
-    if (unused_.empty()) {
-      auto* record = new Worker;
-      record->next_record = runtime.workers.load(std::memory_order_relaxed);
-      runtime.workers.store(record, std::memory_order_release);
-      unused_.push_back(record);
+    if (unused_.empty() && !UnlessOutOfMemory([&] { return AddRecord(); })) {
+      return ENOMEM;
     }
     Worker* worker = unused_.back();
     worker->placement.store(PlacementOn(-1), std::memory_order_relaxed);
     worker->slot = runtime.all_slots[0];
     worker->stack_used = false;
+    worker->permit.Wait(0);  // Stop may have left it granted.
     if (const int error = worker->thread.Start(
             runtime.config->stack_size,
             raised_ ? &WorkerMain<true> : &WorkerMain<false>, worker)) {
@@ -226,7 +291,7 @@ class Spawner {
   }
 
   // `worker` has been taken from a cache. It is joined later, since the
-  // destructors of its thread_local objects may take any time.
+  // destructors of its thread_local objects, and its children, take any time.
   void Retire(Worker* worker) {
     std::erase(starting_, worker);
     Send(worker, Worker::Errand::kRetire);
@@ -241,10 +306,21 @@ class Spawner {
       unused_.push_back(worker);
       return true;
     });
+    if (hash_thread_.started()) hash_thread_.TryJoin();
+    if (!reported_quota_ && kernel::TickSignal::QuotaWasSpent()) {
+      reported_quota_ = true;
+      Report(
+          "RLIMIT_SIGPENDING is used up, so fibers that overrun lose their "
+          "slots but are not stopped (see ulimit -i)");
+    }
     const uint64_t wakeups = runtime.Total(Counter::kWatchdogWakeups);
     const bool active =
         std::exchange(wakeups_, wakeups) != wakeups || !reviewed_;
-    if (active) reviewed_ = cpu_watch_.Review(now);
+    if (active) {
+      reviewed_ = UnlessOutOfMemory([&] { return cpu_watch_.Review(now); });
+      helpers.store(WatchdogCount() + 1);
+    }
+    const size_t retired_earlier = retiring_.size();
     if (now >= next_sweep_) {
       next_sweep_ = now + kLongIdle;
       tidy_ = TrimBlocks();
@@ -253,8 +329,8 @@ class Spawner {
       });
       Sweep(now);
     }
-    if (active) tidy_ = false;
-    if (active || !retiring_.empty()) return kReviewPeriod;
+    if (active || retired_earlier != 0) tidy_ = false;
+    if (active || retiring_.size() > retired_earlier) return kReviewPeriod;
     return tidy_ ? kNever : next_sweep_ - now;
   }
 
@@ -283,12 +359,16 @@ class Spawner {
 
   kernel::Thread thread_;
   bool raised_ = false;  // Its real-time priority is above the fibers'.
+  kernel::Thread hash_thread_;
+  bool hash_fits_ = false;
   CpuWatch cpu_watch_;
+  size_t records_ = 0;
   std::vector<Worker*> unused_;  // Records without a thread.
   std::vector<Worker*> starting_;
   std::vector<Worker*> retiring_;
   StallTimer stall_;
   bool reported_ = false;
+  bool reported_quota_ = false;
   uint64_t wakeups_ = 0;
   int64_t next_sweep_ = 0;
   bool reviewed_ = true;
@@ -296,7 +376,9 @@ class Spawner {
 };
 
 Spawner& TheSpawner() {
-  static auto* spawner = new Spawner;
+  // Never destroyed; and it does not allocate, so StopThreads cannot fail.
+  alignas(Spawner) static char storage[sizeof(Spawner)];
+  static auto* spawner = new (storage) Spawner;
   return *spawner;
 }
 
@@ -308,5 +390,25 @@ int StartThreads(const sigset_t& fiber_signals) {
 }
 
 void StopThreads() { TheSpawner().Stop(); }
+
+int OwnThreads() { return Threads() + helpers.load() + outliving.load(); }
+
+std::string WhyNoThread(int error) {
+  const size_t stack_size = runtime.config->stack_size;
+  const std::string reason = absl::StrCat(" (", std::strerror(error), "); ");
+  if (error == EINVAL) {
+    return absl::StrCat(
+        reason, "a stack of ", stack_size,
+        " bytes may be too small for the program's thread_local "
+        "data (see Options::stack_size)");
+  }
+  if (error != EAGAIN && error != ENOMEM) {
+    return reason + "a seccomp filter may forbid clone or mmap";
+  }
+  return absl::StrCat(reason,
+                      "either memory is short or a limit was met, of "
+                      "which the tightest is ",
+                      kernel::TightestThreadLimit(stack_size).name);
+}
 
 }  // namespace baton::internal

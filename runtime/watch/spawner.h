@@ -8,16 +8,24 @@
 #define BATON_RUNTIME_WATCH_SPAWNER_H_
 
 #include <csignal>
+#include <string>
 
 namespace baton::internal {
 
 // Creates the slots, their watchdogs, a worker and the spawner. The caller has
 // all signals blocked; workers get `fiber_signals` as their mask. Returns 0 or
-// an error number, and StopThreads follows either.
+// an error number, or throws bad_alloc; StopThreads follows in any case.
 int StartThreads(const sigset_t& fiber_signals);
 
 // Once the runtime is stopping: ends them all.
 void StopThreads();
+
+// How many of the process's threads are the runtime's. One that is starting or
+// ending may be left out.
+int OwnThreads();
+
+// The end of a message that says that creating a thread failed with `error`.
+std::string WhyNoThread(int error);
 
 }  // namespace baton::internal
 

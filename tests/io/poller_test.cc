@@ -32,8 +32,8 @@ TEST(Epoll, OnlyAWaitUsesUpAnInterrupt) {
   for (int round = 0; round < 2; ++round) {
     epoll.Interrupt();
     epoll.Interrupt();
-    EXPECT_TRUE(epoll.Collect(buffer).empty());
-    EXPECT_TRUE(epoll.Wait(buffer, -1).empty());
+    EXPECT_TRUE(epoll.Collect(buffer).value().empty());
+    EXPECT_TRUE(epoll.Wait(buffer, -1).value().empty());
     const int64_t start = kernel::Now();
     epoll.Wait(buffer, 2'000'000);
     EXPECT_GE(kernel::Now() - start, 2'000'000);

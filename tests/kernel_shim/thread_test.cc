@@ -116,13 +116,17 @@ TEST(Thread, ReportsWhyItCannotStart) {
 
 void Say(const char* text) { (void)!write(STDERR_FILENO, text, strlen(text)); }
 
-void ReportFault(const void* address) {
+bool ReportFault(const void* address) {
   Say(tested.IsGuard(address) ? "guard;" : "elsewhere;");
+  return tested.IsGuard(address);
 }
 
 void Overflow() {
   InstallFaultHandler(ReportFault);
-  InstallFaultHandler([](const void*) { Say("second;"); });
+  InstallFaultHandler([](const void*) {
+    Say("second;");
+    return false;
+  });
   RunTested([] {
     tested.UseSignalStack();
     UseStack(size_t{1} << 30);

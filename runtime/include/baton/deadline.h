@@ -6,8 +6,16 @@
 //   channel.Receive(absl::ZeroDuration());  // polls
 //   channel.Receive();                      // waits for ever
 //
-// A duration is counted from the moment of conversion, so one Deadline can
-// bound a series of calls. The clock is monotonic.
+// A duration is counted from the moment of conversion, so one Deadline passed
+// to a series of calls bounds all their waiting. A call that need not wait
+// succeeds even after it. To stop the series itself, check Remaining(), or give
+// its fiber the deadline:
+//
+//   baton::Spawn({.deadline = absl::Milliseconds(10)}, [&] {
+//     while (socket.Write(NextChunk()).ok()) {}
+//   }).Join();
+//
+// The clock is monotonic.
 
 #ifndef BATON_DEADLINE_H_
 #define BATON_DEADLINE_H_

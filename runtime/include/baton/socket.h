@@ -20,6 +20,11 @@
 // Writes may interleave. Moving or destroying it is safe while others wait in
 // Read, Write or Accept, but not while they are starting a call.
 //
+// Cancelled and DeadlineExceeded mean that a wait ended, and FailedPrecondition
+// that the socket is closed or, for Accept, not listening. The kernel's errors
+// have other codes: a connection that is reset, broken or timed out is
+// Unavailable, and an address that is in use is AlreadyExists.
+//
 // After fork, the child may close or destroy its Sockets, which leaves the
 // parent's alone. Its other calls fail with FailedPrecondition.
 
@@ -80,8 +85,9 @@ class BATON_API Socket {
     if (handle_.descriptor != nullptr) Close();
   }
 
-  // While the process is out of file descriptors this waits for one, and says
-  // so once on standard error. Cancellation and deadlines lose no connection.
+  // While the process is out of file descriptors, or the kernel forbids the
+  // connection, this waits, and says so once on standard error. Cancellation
+  // and deadlines lose no connection.
   absl::StatusOr<Socket> Accept(Deadline deadline = {});
 
   // Reads at least one byte, or returns 0 at the end of the stream. On an error
