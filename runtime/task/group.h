@@ -1,9 +1,9 @@
 // A group is a node with no code of its own, which counts its unfinished
 // members and may limit them. Scope, Executor and Serve are built on groups.
 //
-//   Group* group = NewGroup(CurrentNode(), deadline);
+//   Group* group = NewGroup(CurrentNode(), {.deadline = deadline});
 //   ShardIfContended(group);
-//   StartMember(group, MakeTask(fn), nullptr);
+//   StartMember(group, MakeTask(fn));
 //   WaitForGroup(group, {.reason = WaitReason::kJoin, .cancellable = false});
 //   ReleaseGroup(group);
 
@@ -14,27 +14,51 @@
 #include <cstdint>
 
 #include "baton/deadline.h"
-#include "baton/fiber.h"
 #include "baton/internal/list.h"
 #include "baton/internal/wait.h"
+#include "baton/priority.h"
+#include "runtime/task/held.h"
 #include "runtime/task/shard.h"
 #include "runtime/task/task.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {
 
-struct Group : Node {
-  // Set these before the first member comes. Members beyond `max_running` are
-  // held, and each that ends launches the oldest. Reserve refuses once
-  // `max_held` are held, unless that is zero.
+class QueueMeter;
+
+struct GroupOptions {
+  Deadline deadline = {};
+  // These two are for members that have none of their own. The name must
+  // outlive the group.
+  Priority priority = Priority::kNormal;
+  const char* name = nullptr;
+  // Members beyond `max_running` are held, and each that ends launches one.
+  // Reserve refuses once `max_held` are held, unless that is zero.
   uint32_t max_running = UINT32_MAX;
   uint32_t max_held = 0;
+  // Hears of the start of each member that has a queue_time. It needs a
+  // `max_running`, and must outlive the group.
+  QueueMeter* meter = nullptr;
+};
+
+// What a group has if it limits its members.
+struct Gate {
+  HeldQueue held;  // Under the group's lock.
+  QueueMeter* meter = nullptr;
+};
+
+struct Group : Node {
+  // These do not change.
+  uint32_t max_running = UINT32_MAX;
+  uint32_t max_held = 0;
+  Gate* gate = nullptr;
+  uint64_t creator = 0;  // The id of the fiber that made it, if one did.
 
   // The rest is group.cc's, and written under the lock.
-  RunList held;
   List<Shard> borrowers;  // All shards that have places, and perhaps others.
   Shard* unclaimed_shard = nullptr;  // Where in those a join looks next.
   std::atomic<Shard*> shards{nullptr};
+  uint64_t accepted = 0;  // Members so far, but for the shards'.
   // Summed with the shards' counts, the reservations. Alone it may be negative.
   int32_t reserved = 0;
   std::atomic<uint32_t> crossings{0};  // How often `last_slot` has changed.
@@ -44,12 +68,13 @@ struct Group : Node {
 };
 
 // `parent` may be null. Cancel the group with Cancel(Node*).
-Group* NewGroup(Node* parent, Deadline deadline);
+Group* NewGroup(Node* parent, const GroupOptions& options);
 // The group must be idle.
 void ReleaseGroup(Group* group);
 
 // Gives the group a shard for each slot, if slots have been taking turns at its
-// lock. Call it ahead of each StartMember, from code that may allocate.
+// lock and there is memory. Call it ahead of each StartMember, from code that
+// may allocate.
 void ShardIfContended(Group* group);
 
 // Takes the right to start one member, unless that would exceed `max_held`. If
@@ -59,9 +84,9 @@ void Unreserve(Group* group);
 
 // Makes `task` a member, and launches or holds it. It has no handle: an
 // exception that escapes it terminates the program. It is finished only after
-// its callable and FiberLocal values are destroyed. Without `options` this does
-// not allocate, so a Poller may call it.
-void StartMember(Group* group, Task* task, const FiberOptions* options);
+// its callable and FiberLocal values are destroyed. This does not allocate, so
+// a Poller may call it.
+void StartMember(Group* group, Task* task);
 
 // Whether no member is unfinished. If so, all that they wrote is visible.
 bool IsIdle(Group* group);
@@ -69,6 +94,16 @@ bool IsIdle(Group* group);
 // Waits for that, and meanwhile has the members run depth first. Returns what
 // Wait does.
 int WaitForGroup(Group* group, const WaitOptions& options);
+
+struct Census {
+  uint64_t queued = 0;
+  uint64_t running = 0;
+  uint64_t accepted = 0;
+};
+
+// Counts the members of a group that has a limit and only one class. It visits
+// each that is not held, so that starting one need count nothing.
+Census TakeCensus(Group* group);
 
 // Whether the caller is a member of `group`, or descends from one, so that
 // waiting for the group would never end.

@@ -1,5 +1,7 @@
 #include "baton/scope.h"
 
+#include <exception>
+#include <new>
 #include <utility>
 
 #include "runtime/task/group.h"
@@ -17,10 +19,33 @@ void AwaitMembers(internal::Group* group) {
       group, {.reason = internal::WaitReason::kJoin, .cancellable = false});
 }
 
+// Without its message if there is no memory for one.
+absl::Status StatusOrCode(absl::StatusCode code, const char* message) {
+  try {
+    return absl::Status(code, message);
+  } catch (const std::bad_alloc&) {
+    return absl::Status(code, "");
+  }
+}
+
 }  // namespace
 
-Scope::Scope(Deadline deadline)
-    : group_(internal::NewGroup(internal::CurrentNode(), deadline)) {}
+Scope::Scope(Deadline deadline) : group_(MakeGroup({.deadline = deadline})) {}
+
+internal::Group* Scope::MakeGroup(const ScopeOptions& options) {
+  if (!internal::IsPriority(options.priority)) {
+    internal::Fatal("ScopeOptions::priority is not one of Priority's values");
+  }
+  if (options.max_concurrency < 0) {
+    internal::Fatal("ScopeOptions::max_concurrency must not be negative");
+  }
+  const auto limit = static_cast<uint32_t>(options.max_concurrency);
+  return internal::NewGroup(internal::CurrentNode(),
+                            {.deadline = options.deadline,
+                             .priority = internal::Resolve(
+                                 options.priority, internal::CurrentPriority()),
+                             .max_running = limit != 0 ? limit : UINT32_MAX});
+}
 
 Scope::~Scope() {
   if (!internal::IsIdle(group_)) {
@@ -54,9 +79,9 @@ absl::Status Scope::Join() {
 
 void Scope::Cancel() { internal::Cancel(group_); }
 
-void Scope::Start(internal::Task* task, const FiberOptions* options) {
+void Scope::Start(internal::Task* task) {
   internal::ShardIfContended(group_);
-  internal::StartMember(group_, task, options);
+  internal::StartMember(group_, task);
 }
 
 void Scope::Fail(absl::Status status, std::exception_ptr exception) {
@@ -67,6 +92,18 @@ void Scope::Fail(absl::Status status, std::exception_ptr exception) {
     exception_ = std::move(exception);
   }
   Cancel();
+}
+
+// As CaughtException, it lets pthread_exit go on.
+void Scope::FailWithCurrentException() {
+  if (std::exception_ptr exception = std::current_exception()) {
+    return Fail(StatusOrCode(absl::StatusCode::kUnknown,
+                             "a fiber of the scope threw an exception"),
+                std::move(exception));
+  }
+  Fail(StatusOrCode(absl::StatusCode::kAborted, internal::kThreadExited),
+       nullptr);
+  throw;
 }
 
 }  // namespace baton

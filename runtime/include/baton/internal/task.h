@@ -4,6 +4,7 @@
 #define BATON_INTERNAL_TASK_H_
 
 #include <cstddef>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <new>
@@ -13,7 +14,11 @@
 
 #include "baton/internal/export.h"
 
-namespace baton::internal {
+namespace baton {
+
+struct FiberOptions;
+
+namespace internal {
 
 struct Task;
 
@@ -86,23 +91,42 @@ struct TaskLayout {
       &Run, &DestroyCallable, &DestroyResult};
 };
 
-// Returns a task whose storage is raw memory, and where that is.
-BATON_API std::pair<Task*, void*> AllocateTask(const TaskOps& ops);
+// For a `catch (...)`: what it caught. If that is the unwinding of pthread_exit
+// or pthread_cancel, which may not be stopped, this lets it go on.
+inline std::exception_ptr CaughtException() {
+  std::exception_ptr exception = std::current_exception();
+  if (exception == nullptr) throw;
+  return exception;
+}
+
+// Returns a task whose storage is raw memory, and where that is. `options` may
+// be null. It copies the caller's InheritedLocal values. Of baton's steps in a
+// spawn, only this can throw.
+BATON_API std::pair<Task*, void*> AllocateTask(const TaskOps& ops,
+                                               const FiberOptions* options);
 // Frees a task that was never attached and whose storage is raw memory.
 BATON_API void FreeTask(Task* task);
 
-// A task that is not yet in the tree or a queue.
-template <class F>
-Task* MakeTask(F&& fn) {
-  using Layout = TaskLayout<std::decay_t<F>>;
-  auto [task, storage] = AllocateTask(Layout::kOps);
+// A task that is not yet in the tree or a queue. `make` returns its callable,
+// and is called last, so that a failed allocation has moved from nothing.
+template <class Make>
+Task* MakeTaskWith(Make make, const FiberOptions* options = nullptr) {
+  using F = std::invoke_result_t<Make>;
+  using Layout = TaskLayout<F>;
+  auto [task, storage] = AllocateTask(Layout::kOps, options);
   std::unique_ptr<Task, void (*)(Task*)> guard(task, &FreeTask);
   ::new (storage) typename Layout::R;
-  ::new (static_cast<void*>(Layout::Callable(storage)))
-      std::decay_t<F>(std::forward<F>(fn));
+  ::new (static_cast<void*>(Layout::Callable(storage))) F(make());
   return guard.release();
 }
 
-}  // namespace baton::internal
+template <class F>
+Task* MakeTask(F&& fn, const FiberOptions* options = nullptr) {
+  return MakeTaskWith([&] { return std::decay_t<F>(std::forward<F>(fn)); },
+                      options);
+}
+
+}  // namespace internal
+}  // namespace baton
 
 #endif  // BATON_INTERNAL_TASK_H_
