@@ -24,7 +24,7 @@ int HeldSlot(const Slot& near) {
 
 }  // namespace
 
-void Submit(Job* job) {
+void Submit(Job* job, bool behind) {
   {
     const Interlude interlude;
     const RuntimeUse use;
@@ -36,9 +36,19 @@ void Submit(Job* job) {
     job->refs.fetch_add(1, std::memory_order_relaxed);
     job->queued_at = SampleTime();
     job->stage.store(Job::Stage::kQueued, std::memory_order_release);
-    Enqueue(near, job);
+    Enqueue(near, job, behind);
   }
   AttendIfAsked();
+}
+
+void SetOwnPriority(Priority priority) {
+  Worker* self = this_worker;
+  if (self == nullptr || self->demoted || priority == Priority::kBackground) {
+    return;
+  }
+  const Interlude interlude;
+  const Guard guard(self->slot->loose.lock);  // See RecordLoose.
+  self->priority = self->job->priority = priority;
 }
 
 bool EndFiber() {

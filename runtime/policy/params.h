@@ -34,6 +34,9 @@ inline constexpr int64_t kSpinTime = 40'000;
 inline constexpr int kFreelyOpen = 2;
 // Work that has not moved for this long may be what the rest is waiting for.
 inline constexpr int64_t kStall = 1'000'000'000;
+// A queue that has stood above its target for this many targets is overloaded,
+// and not just passing a burst. CoDel's target is likewise 5% of its interval.
+inline constexpr int kBurstTargets = 20;
 // Idle threads end after this long. Creating one takes 33 us.
 inline constexpr int64_t kLongIdle = 3'000'000'000;
 
@@ -52,9 +55,6 @@ inline constexpr int64_t kWaryTime = 50'000'000;
 // bursts used them up, and the mixed load's p99 was 1.3 ms against 0.45.
 inline constexpr int kFollowers = 8;
 inline constexpr int kMostFollowers = kFollowers * kFollowers;
-// CPU time after which a signal counts as ignored. One that waits for the
-// kernel's tick gets kLazyPeriod more, which is a tick at HZ=100.
-inline constexpr int64_t kTimeToAnswer = 500'000;
 
 // What the kernel is told.
 

@@ -98,13 +98,14 @@ Hold AnswerSummons(Slot& slot) {
 }
 
 // Takes a place among the slot's followers, if one is wanted.
-bool JoinFollowers(Slot& slot) {
+bool JoinFollowers(Slot& slot, bool returning) {
   if (slot.sockets.load() <= 0 || runtime.stopping() ||
       thread_pool.DeferredMayStart()) {
     return false;
   }
   int count = slot.followers.load();
-  while (count < FollowersAllowed(slot.wary())) {
+  const int places = (returning ? FollowersAllowed : FollowersWanted)(slot.wary());
+  while (count < places) {
     if (slot.followers.compare_exchange_weak(count, count + 1)) return true;
   }
   return false;
@@ -176,7 +177,7 @@ class Shift {
     collided_ = false;
     return useful &&
            (next.worker == nullptr || from_poller_ || slot_->wary()) &&
-           JoinFollowers(*slot_);
+           JoinFollowers(*slot_, has_followed_);
   }
 
   Hold Follow() {
@@ -189,7 +190,7 @@ class Shift {
     if (slot.followers.fetch_sub(1) - 1 > allowed) {
       poller.load()->Interrupt(slot.index);
     }
-    from_poller_ = true;
+    from_poller_ = has_followed_ = true;
     Fence();
     Hold hold = TakeAtOnce(slot);
     collided_ = !hold;
@@ -200,7 +201,8 @@ class Shift {
   Worker& self_;
   Slot* slot_;
   Job* sibling_ = nullptr;  // Claimed, to run after the job that has ended.
-  bool from_poller_ = false;
+  bool has_followed_ = false;
+  bool from_poller_ = false;  // And has run no job since.
   bool collided_ = false;  // It came from there, and found the slot held.
 };
 
@@ -209,6 +211,37 @@ void SetThread(Worker& self, pid_t tid, const std::atomic<int>* guards) {
   self.tid.store(tid, std::memory_order_relaxed);
   self.guards = guards;
 }
+
+// A thread's time as a worker. It ends when the thread retires, or when
+// pthread_exit or pthread_cancel has ended its fiber and unwinds its stack.
+class Tenure {
+ public:
+  explicit Tenure(Worker& self) : self_(self) {
+    self.demoted = false;
+    this_worker = &self;
+    preemption_state.attention = &self.attention;
+    self.Show(FiberState::kNone, kernel::Now());
+    SetThread(self, kernel::ThreadId(), &preemption_state.guards);
+  }
+  Tenure(const Tenure&) = delete;
+  Tenure& operator=(const Tenure&) = delete;
+
+  ~Tenure() {
+    if (self_.run.load(std::memory_order_relaxed) != 0) {
+      Hold hold = EndRun(self_);
+      self_.Show(FiberState::kNone, kernel::Now());
+      Dispatch(std::move(hold));
+    }
+    // Destructors of thread_local objects run as on a plain thread.
+    this_worker = nullptr;
+    has_retired = true;
+    preemption_state.attention = &never_raised;
+    SetThread(self_, 0, nullptr);
+  }
+
+ private:
+  Worker& self_;
+};
 
 }  // namespace
 
@@ -220,11 +253,7 @@ void CarryFibers(Worker& self) {
   // A thread's first read may allocate, which the SIGURG handler must not.
   if (runtime.config->stops_fibers()) TableReader();
   kernel::SetKernelSlice(0, kWorkerKernelSlice);
-  self.demoted = false;
-  this_worker = &self;
-  preemption_state.attention = &self.attention;
-  self.Show(FiberState::kNone, kernel::Now());
-  SetThread(self, kernel::ThreadId(), &preemption_state.guards);
+  const Tenure tenure(self);
   for (Slot* cache = nullptr;;) {
     thread_pool.Put(self, cache);
     if (thread_pool.has_deferred()) Announce(*runtime.all_slots[0]);
@@ -241,11 +270,6 @@ void CarryFibers(Worker& self) {
     self.stack_used = false;
     cache = self.slot;
   }
-  // Destructors of thread_local objects run as on a plain thread.
-  this_worker = nullptr;
-  has_retired = true;
-  preemption_state.attention = &never_raised;
-  SetThread(self, 0, nullptr);
 }
 
 bool IsGuarded(Worker& worker) {

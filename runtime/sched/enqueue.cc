@@ -32,14 +32,14 @@ void SendHome(Worker& worker) {
   Announce(home);
 }
 
-void EnqueueAsHolder(Slot& slot, const Worker& self, Runnable* item) {
+void EnqueueAsHolder(Slot& slot, const Worker& self, Runnable* item, bool behind) {
   const auto is_foreign = [&](Runnable* one) {
     return !one->is_job && static_cast<Worker*>(one)->slot != &slot;
   };
   // A fiber whose runs are brief is about to wait, and its slot will be free
   // sooner than another could wake. If we are wrong the watchdog offers it.
   if (self.brief || !is_foreign(item)) {
-    if (item->priority != self.priority) {
+    if (item->priority != self.priority || (behind && slot.queues.HasNew())) {
       Push(slot, std::exchange(item, {}));
     } else {
       item = slot.queues.next.Put(item, !self.brief);
@@ -59,11 +59,11 @@ Slot& CallersSlot() {
   return this_worker != nullptr ? HomeOf(*this_worker) : SlotOfThisCpu();
 }
 
-void Enqueue(Slot& near, Runnable* item) {
+void Enqueue(Slot& near, Runnable* item, bool behind) {
   const Worker* self = this_worker;
   if (Collector::current != nullptr) return Push(near, item);
   if (self != nullptr && self->slot == &near && HoldsSlot(*self)) {
-    return EnqueueAsHolder(near, *self, item);
+    return EnqueueAsHolder(near, *self, item, behind);
   }
   if (!item->is_job) return SendHome(*static_cast<Worker*>(item));
   EnqueueFromOutside(near, item);

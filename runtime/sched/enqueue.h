@@ -20,8 +20,8 @@ namespace baton::internal {
 Slot& CallersSlot();
 
 // Queues `item`, and sees to it that it runs. `near` is CallersSlot(). The
-// caller holds off preemption.
-void Enqueue(Slot& near, Runnable* item);
+// caller holds off preemption. `behind` is as for Submit.
+void Enqueue(Slot& near, Runnable* item, bool behind = false);
 
 // Has a claimed job run by whichever slot next has a thread for it.
 void EnqueueClaimed(Slot& near, Job* job);

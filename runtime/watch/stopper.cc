@@ -27,10 +27,11 @@ bool Stopper::Stop(Worker& worker, uint64_t run) {
   if (worker.answered.exchange(false, std::memory_order_relaxed)) {
     target_.unanswered = 0;  // It is under NoPreempt, and will stop by itself.
   }
-  // It cannot have ignored a signal unless it has had the CPU since.
+  // It cannot have ignored a signal unless it has had the CPU since, and for a
+  // tick signal, as long as a tick takes at HZ=100.
   if (target_.unanswered != 0 &&
       target_.cpu_time - target_.signalled_at <
-          kTimeToAnswer + (by_tick ? kLazyPeriod : 0)) {
+          (by_tick ? kLazyPeriod : 0) + kCalmPeriod) {
     return false;
   }
   target_.deaf = target_.unanswered == 2;

@@ -1,0 +1,230 @@
+// What the scheduler does with priority classes.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "baton/baton.h"
+#include "gtest/gtest.h"
+#include "tests/sched/workloads.h"
+#include "tests/support/runtime.h"
+
+namespace baton::test {
+namespace {
+
+constexpr FiberOptions kHigh = {.priority = Priority::kHigh};
+constexpr FiberOptions kNormal = {.priority = Priority::kNormal};
+constexpr FiberOptions kBackground = {.priority = Priority::kBackground};
+
+int Nice() { return getpriority(PRIO_PROCESS, gettid()); }
+
+// Spawns two fibers of each class, lowest first, that run `body(letter)`.
+template <class Body>
+void SpawnEachClass(Scope& scope, Body body) {
+  for (int i = 0; i < 2; ++i) {
+    scope.Spawn(kBackground, [body] { body('b'); });
+    scope.Spawn(kNormal, [body] { body('n'); });
+    scope.Spawn(kHigh, [body] { body('h'); });
+  }
+}
+
+ISOLATED_TEST(Classes, StartInOrder) {
+  Start(kInOrder);
+  std::string order;
+  InFiber([&] {
+    Scope scope;
+    SpawnEachClass(scope, [&](char letter) { order += letter; });
+  });
+  EXPECT_EQ(order, "hhnnbb");
+}
+
+ISOLATED_TEST(Classes, ResumeInOrder) {
+  Start(kInOrder);
+  std::string order;
+  InFiber([&] {
+    WaitGroup waiting(6);
+    Notification go;
+    Scope scope;
+    SpawnEachClass(scope, [&](char letter) {
+      waiting.Done();
+      EXPECT_EQ(go.Wait(), absl::OkStatus());
+      order += letter;
+    });
+    EXPECT_EQ(waiting.Wait(), absl::OkStatus());
+    go.Notify();
+  });
+  EXPECT_EQ(order, "hhnnbb");
+}
+
+// A line of fibers, each of which spawns the next until `stop`.
+void Flood(Scope& scope, const FiberOptions& options, std::atomic<bool>& stop) {
+  if (stop) return;
+  Burn(absl::Microseconds(5));
+  scope.Spawn(options, [&, options] { Flood(scope, options, stop); });
+}
+
+ISOLATED_TEST(Classes, NoneStarvesUnderAFloodOfHigherOnes) {
+  Start({.slots = 1});
+  std::atomic<bool> stop = false;
+  Scope floods;
+  for (int i = 0; i < 8; ++i) Flood(floods, i < 4 ? kHigh : kNormal, stop);
+  for (const FiberOptions& options : {kNormal, kBackground}) {
+    Spawn(options, [] {
+      for (int i = 0; i < 3; ++i) {
+        EXPECT_EQ(baton::SleepFor(absl::Microseconds(100)), absl::OkStatus());
+        Yield();
+      }
+    }).Join();
+  }
+  stop = true;
+}
+
+ISOLATED_TEST(Classes, TreesOfEachNeedThreadsForTheirDepth) {
+  Start({.slots = 2});
+  for (const FiberOptions& options : {kHigh, kBackground}) {
+    EXPECT_EQ(Spawn(options, [] { return CountLeaves(12); }).Join(), 4096);
+  }
+  EXPECT_LE(GetStats().threads_created, 400);
+}
+
+ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {
+  constexpr int kQueued = 50;
+  Start({.slots = 2,
+         .time_slice = absl::Hours(1),
+         .preemption = Preemption::kCooperative});
+  std::atomic<int> step = 0;
+  std::atomic<int> normal_runs = 0;
+  std::atomic<int> ran_before_high = -1;
+  const auto await = [&](int wanted) {
+    for (++step; step < wanted;) {
+    }
+  };
+  Scope scope;
+  // Each of these two has a slot. The second keeps its own until the end.
+  scope.Spawn([&] {
+    await(2);
+    for (int i = 0; i < kQueued; ++i) scope.Spawn([&] { ++normal_runs; });
+    await(4);
+  });
+  scope.Spawn([&] {
+    await(2);
+    scope.Spawn(kHigh, [&] { ran_before_high = normal_runs.load(); });
+    for (await(4); ran_before_high < 0;) {
+    }
+  });
+  // A join would claim them.
+  Await([&] { return normal_runs == kQueued; });
+  EXPECT_EQ(ran_before_high, 0);
+}
+
+ISOLATED_TEST(High, IsNotWithheldBehindLongJobsOfTheSameCode) {
+  constexpr int kLong = 40;
+  Start({.slots = 1});
+  std::atomic<int> started = 0;
+  std::atomic<int> started_before_high = -1;
+  const auto job = [&](bool high) {
+    return [&, high] {
+      if (high) started_before_high = started.load();
+      for (++started; started_before_high < 0;) {
+      }
+    };
+  };
+  Scope scope;
+  for (int i = 0; i < kLong; ++i) scope.Spawn(job(false));
+  Await([&] { return started >= 3; });
+  scope.Spawn(kHigh, job(true));
+  Await([&] { return started_before_high >= 0; });
+  EXPECT_LT(started_before_high, kLong);
+}
+
+ISOLATED_TEST(Background, KeepsNoSlotFromOthers) {
+  Start({.slots = 1, .time_slice = absl::Hours(1)});
+  std::atomic<bool> started = false;
+  std::atomic<bool> stop = false;
+  const Fiber<> loop = Spawn(kBackground, [&] {
+    for (started = true; !stop;) {
+    }
+  });
+  Await([&] { return started.load(); });
+  InFiber([&] { stop = true; });
+  EXPECT_EQ(GetStats().retakes, 0);
+}
+
+ISOLATED_TEST(Background, ThreadsAreNiceAndCarryNothingElse) {
+  const int usual = Nice();
+  Start({.slots = 2});
+  Scope scope;
+  for (int i = 0; i < 300; ++i) {
+    scope.Spawn(kBackground, [&] {
+      EXPECT_EQ(Nice(), std::min(usual + 10, 19));
+      Spawn(kNormal, [&] { EXPECT_EQ(Nice(), usual); }).Join();
+    });
+    scope.Spawn(kHigh, [&] { EXPECT_EQ(Nice(), usual); });
+  }
+}
+
+ISOLATED_TEST(Background, ShortJobsShareAFewThreads) {
+  Start({.slots = 2});
+  std::atomic<int> ran = 0;
+  {
+    Scope scope({.priority = Priority::kBackground});
+    for (int i = 0; i < 20000; ++i) scope.Spawn([&] { ++ran; });
+  }
+  EXPECT_EQ(ran, 20000);
+  EXPECT_LE(GetStats().threads_created, 64);
+}
+
+ISOLATED_TEST(Background, ThreadsMakeRoomForOthersAtTheLimit) {
+  Start({.slots = 1, .max_threads = 2});
+  for (int round = 0; round < 5; ++round) {
+    for (const FiberOptions& options : {kBackground, kNormal}) {
+      WaitGroup done(20);
+      for (int i = 0; i < 20; ++i) {
+        Spawn(options, [&] {
+          usleep(300);
+          done.Done();
+        }).Detach();
+      }
+      EXPECT_EQ(done.Wait(), absl::OkStatus());
+      EXPECT_LE(GetStats().threads, 2);
+    }
+  }
+}
+
+// The holder needs the CPU, and fibers that do not want the lock have it.
+template <class Lock>
+void TakeALockFromABackgroundHolder() {
+  Start({.slots = 1});
+  Lock lock;
+  std::atomic<bool> held = false;
+  std::atomic<bool> wanted = false;
+  const Fiber<> holder = Spawn(kBackground, [&] {
+    const std::lock_guard guard(lock);
+    for (held = true; !wanted;) {
+    }
+    Burn(absl::Milliseconds(10));
+    held = false;
+  });
+  Await([&] { return held.load(); });
+  const std::vector<Hog> hogs(4);
+  Spawn(kHigh, [&] {
+    wanted = true;
+    const std::lock_guard guard(lock);
+    EXPECT_FALSE(held);
+  }).Join();
+}
+
+ISOLATED_TEST(Background, LetsGoOfBatonsMutexBesideEndlessFibers) {
+  TakeALockFromABackgroundHolder<Mutex>();
+}
+
+ISOLATED_TEST(Background, AndOfAStandardOne) {
+  TakeALockFromABackgroundHolder<std::mutex>();
+}
+
+}  // namespace
+}  // namespace baton::test
