@@ -56,9 +56,9 @@ Job* Backlog::ReleaseBackground(int64_t now) {
   return Pop(background_);
 }
 
-void Backlog::BackgroundRunEnded() {
+void Backlog::SetBackgroundFresh(bool fresh) {
   const Guard guard(lock_);
-  admission_.BackgroundRunEnded();
+  admission_.set_background_fresh(fresh);
 }
 
 Job* Backlog::StealFor(Backlog& thief, int64_t now) {

@@ -54,7 +54,7 @@ class Backlog {
     const Guard guard(lock_);
     return background_.empty() ? kNever : admission_.background_due();
   }
-  void BackgroundRunEnded();
+  void SetBackgroundFresh(bool fresh);
 
   // An entry that `thief`, which has no joins, would start; or null.
   Job* StealFor(Backlog& thief, int64_t now);

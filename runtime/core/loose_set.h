@@ -24,18 +24,23 @@ class LooseSet {
     return counts_[seen].load(std::memory_order_relaxed);
   }
 
+  // Whether a background fiber is among those that have not been judged.
+  bool has_fresh_background() const {
+    return fresh_background_.load(std::memory_order_relaxed) != 0;
+  }
+
   // Each list is in the order of arrival.
   Worker* oldest(Seen seen) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
     return lists_[seen].front();
   }
   void Add(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
     lists_[SeenOf(worker)].PushBack(&worker);
-    counts_[SeenOf(worker)].fetch_add(1, std::memory_order_relaxed);
+    Count(worker, 1);
   }
   void Remove(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
     BATON_CHECK(worker.links.linked());
     lists_[SeenOf(worker)].Remove(&worker);
-    counts_[SeenOf(worker)].fetch_sub(1, std::memory_order_relaxed);
+    Count(worker, -1);
   }
 
   // Also held around the CAS that retakes the slot, so a fiber that finds its
@@ -49,8 +54,17 @@ class LooseSet {
     return worker.long_run.pulse.last();
   }
 
+  void Count(const Worker& worker, int change) {
+    counts_[SeenOf(worker)].fetch_add(change, std::memory_order_relaxed);
+    if (SeenOf(worker) == Pulse::kUnknown &&
+        worker.priority == Priority::kBackground) {
+      fresh_background_.fetch_add(change, std::memory_order_relaxed);
+    }
+  }
+
   std::array<List<Worker>, 3> lists_ ABSL_GUARDED_BY(lock);
   std::array<std::atomic<int>, 3> counts_{};
+  std::atomic<int> fresh_background_{0};
 };
 
 }  // namespace baton::internal

@@ -110,7 +110,8 @@ struct RunQueues {
   // Whether work of a higher class is queued.
   bool Outranks(Priority priority) const {
     return priority != Priority::kHigh &&
-           (HasHigh() || (priority == Priority::kBackground && !normal.empty()));
+           (HasHigh() ||
+            (priority == Priority::kBackground && !normal.empty()));
   }
   int joins() const { return normal.joins.size() + high.joins.size(); }
 

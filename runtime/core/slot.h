@@ -75,8 +75,9 @@ class Slot {
   std::atomic<int64_t> run_start{0};
   // It runs for lack of others, or is outranked: new work may cut it short.
   std::atomic<bool> on_spare_time{false};
-  std::atomic<bool> high{false};         // The holder's class.
-  std::atomic<bool> outrankable{false};  // High work would put it on spare time.
+  std::atomic<bool> high{false};  // The holder's class.
+  std::atomic<bool> outrankable{
+      false};  // High work would put it on spare time.
 
   // Who will notice if the holder overruns or blocks; see wake.h.
   std::atomic<bool> ticking{false};

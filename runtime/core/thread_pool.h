@@ -82,7 +82,7 @@ class ThreadPool {
   std::atomic<Job*> claimed_{nullptr};  // Written under the lock.
   LeafLock lock_;
   std::array<RunList, 3> entries_ ABSL_GUARDED_BY(lock_);
-  alignas(64) WorkerList spares_;            // Never pinned so far.
+  alignas(64) WorkerList spares_;  // Never pinned so far.
   alignas(64) WorkerList demoted_;
   alignas(64) SlotSet<kSlotLimit> stocked_;  // Their caches have a thread.
 };

@@ -56,7 +56,7 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
     BATON_PROBE(preempt, self.id(), slot.index, by_signal ? 1 : 0);
     self.Show(FiberState::kPreempted, now);
     (background ? slot.queues.background : slot.queues.preempted)
-.PushBack(&self);
+        .PushBack(&self);
   } else {
     BATON_PROBE(release, self.id(), slot.index, 0);
     self.Show(FiberState::kRunnable, now);

@@ -107,7 +107,8 @@ void DropEntries(Slot& slot) {
     return entry != nullptr;
   };
   while (drop(slot.queues.next.Take()) || drop(slot.queues.normal.jobs.Pop()) ||
- drop(slot.queues.high.jobs.Pop()) || drop(slot.backlog.ReleaseBackground(kNever)) ||
+         drop(slot.queues.high.jobs.Pop()) ||
+         drop(slot.backlog.ReleaseBackground(kNever)) ||
          drop(slot.backlog.Release(0, kNever)) ||
          drop(thread_pool.TakeEntry())) {
   }

@@ -33,8 +33,8 @@
 namespace baton::internal {
 
 // Queues a job, adding a reference for the queue entry. Any thread; starts the
-// runtime if need be. A fiber's job is the next to run on its slot, unless it is
-// to go `behind` those that are queued there.
+// runtime if need be. A fiber's job is the next to run on its slot, unless it
+// is to go `behind` those that are queued there.
 void Submit(Job* job, bool behind = false);
 
 // Changes the calling fiber's class from its next run on. A background fiber

@@ -51,6 +51,7 @@ int Admission::Release(int joins, int64_t now) {
 }
 
 void Admission::BackgroundStarted(int64_t now) {
+  background_fresh_ = true;
   background_due_ = now + std::min(slice_, kCalmPeriod);
 }
 

@@ -11,8 +11,8 @@
 // waiting for those that are withheld.
 //
 // A background fiber holds no slot, so nothing else keeps the next one from
-// starting at once. That waits until the run has ended, or has lasted long
-// enough to be judged.
+// starting at once. That waits until no such run is fresh, or else for as long
+// as it takes to judge one.
 
 #ifndef BATON_RUNTIME_POLICY_ADMISSION_H_
 #define BATON_RUNTIME_POLICY_ADMISSION_H_
@@ -57,8 +57,10 @@ class Admission {
   void Stolen(int lane) { --lanes_[lane].withheld; }
 
   void BackgroundStarted(int64_t now);
-  void BackgroundRunEnded() { background_due_ = 0; }
-  int64_t background_due() const { return background_due_; }
+  void set_background_fresh(bool fresh) { background_fresh_ = fresh; }
+  int64_t background_due() const {
+    return background_fresh_ ? background_due_ : 0;
+  }
 
   bool Admits(Kind kind, int joins, int64_t now) const;
   // When Release will next succeed; INT64_MAX if nothing is withheld.
@@ -90,6 +92,7 @@ class Admission {
   std::array<Lane, kLanes> lanes_{};
   int last_released_ = 0;
   int64_t background_due_ = 0;
+  bool background_fresh_ = false;
 };
 
 }  // namespace baton::internal

@@ -104,7 +104,8 @@ bool JoinFollowers(Slot& slot, bool returning) {
     return false;
   }
   int count = slot.followers.load();
-  const int places = (returning ? FollowersAllowed : FollowersWanted)(slot.wary());
+  const int places =
+      (returning ? FollowersAllowed : FollowersWanted)(slot.wary());
   while (count < places) {
     if (slot.followers.compare_exchange_weak(count, count + 1)) return true;
   }
@@ -203,7 +204,7 @@ class Shift {
   Job* sibling_ = nullptr;  // Claimed, to run after the job that has ended.
   bool has_followed_ = false;
   bool from_poller_ = false;  // And has run no job since.
-  bool collided_ = false;  // It came from there, and found the slot held.
+  bool collided_ = false;     // It came from there, and found the slot held.
 };
 
 void SetThread(Worker& self, pid_t tid, const std::atomic<int>* guards) {

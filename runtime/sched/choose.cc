@@ -58,9 +58,8 @@ Job* Admit(Hold& hold, Job* entry) {
     entry->Unref();
     return nullptr;
   }
-  return slot.backlog.Withhold(entry, slot.queues.joins(), hold.now())
-             ? nullptr
-             : entry;
+  return slot.backlog.Withhold(entry, slot.queues.joins(), hold.now()) ? nullptr
+                                                                       : entry;
 }
 
 bool CanStartDeferred(Slot& slot, const Worker* self) {
@@ -97,8 +96,9 @@ Worker* StartDeferred(Hold& hold, Worker* self) {
 
 Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
   if (entry == nullptr) return nullptr;
-  Worker* worker =
-      thread_pool.HasRoom() ? TakeThread(hold.slot(), self, entry->priority) : nullptr;
+  Worker* worker = thread_pool.HasRoom()
+                       ? TakeThread(hold.slot(), self, entry->priority)
+                       : nullptr;
   if (worker != nullptr) return Start(hold, self, worker, entry);
   thread_pool.Defer(entry);
   return nullptr;
@@ -121,8 +121,8 @@ bool IsJoining(const Runnable* item) {
 
 // The chain's next fiber: `child`, or else run-next. If that is a parent whose
 // child has just ended, and there is a sibling too, the parent waits where it
-// can be stolen. Once the chain's slice is over, or a higher class waits, it all
-// goes behind the others.
+// can be stolen. Once the chain's slice is over, or a higher class waits, it
+// all goes behind the others.
 Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
   Slot& slot = hold.slot();
   Runnable* next = slot.queues.next.Take();

@@ -6,6 +6,7 @@
 #include "runtime/base/probes.h"
 #include "runtime/core/placement.h"
 #include "runtime/core/runtime.h"
+#include "runtime/core/thread_pool.h"
 #include "runtime/core/wake.h"
 #include "runtime/policy/takeover.h"
 
@@ -35,6 +36,7 @@ bool RunsLoose(const Worker& worker) {
 
 void SetLoose(Hold& hold, Worker& worker, const Worker* self) {
   hold.BeginLoose(worker);
+  hold.slot().backlog.SetBackgroundFresh(true);
   Fence();
   AlertWatchdog(hold.slot());  // Which will judge it.
   if (!worker.searching.load(std::memory_order_relaxed)) Unpin(worker);
@@ -77,7 +79,10 @@ Hold EndRun(Worker& self, bool preempted) {
   self.run.store(0, std::memory_order_relaxed);
 
   const int64_t now = hold ? hold.now() : kernel::Now();
-  if (self.demoted) slot.backlog.BackgroundRunEnded();
+  if (self.demoted) {
+    slot.backlog.SetBackgroundFresh(slot.loose.has_fresh_background() ||
+                                    thread_pool.has_deferred());
+  }
   const int64_t length = now - self.run_start;
   self.brief = length < kBriefRun;
   self.was_preempted = preempted;

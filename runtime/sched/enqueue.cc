@@ -15,8 +15,8 @@ namespace {
 // Should none do so, the watchdog of `near` starts it.
 void EnqueueFromOutside(Slot& near, Runnable* job) {
   if (near.queues.of(job->priority).jobs.PushBehind(job)) {
- near.counters.Add(Counter::kRseqPushes);
-}
+    near.counters.Add(Counter::kRseqPushes);
+  }
   Chaos();
   Fence();
   if (near.state() != SlotState::kIdle) return Cover(near);
@@ -32,7 +32,8 @@ void SendHome(Worker& worker) {
   Announce(home);
 }
 
-void EnqueueAsHolder(Slot& slot, const Worker& self, Runnable* item, bool behind) {
+void EnqueueAsHolder(Slot& slot, const Worker& self, Runnable* item,
+                     bool behind) {
   const auto is_foreign = [&](Runnable* one) {
     return !one->is_job && static_cast<Worker*>(one)->slot != &slot;
   };

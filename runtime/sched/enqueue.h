@@ -1,7 +1,8 @@
 // Where a fiber that has become runnable goes.
 //
 //   Readied by a slot's timers or sockets:  to that slot.
-//   By a holder:  to its run-next, or if it is of another class, to that class's
+//   By a holder:  to its run-next, or if it is of another class, to that
+//   class's
 //       queue. But a woken fiber goes back to its own slot, where its thread is
 //       pinned, unless the holder is about to wait.
 //   By any other thread:  a woken fiber to its own slot. A job to the slot of

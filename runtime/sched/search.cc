@@ -40,7 +40,8 @@ void StealHigh(Slot& slot) {
   Slot* victim = FindUrgent(slot);
   if (victim == nullptr) return;
   uint64_t count = StealJobs(slot, victim->queues.high.jobs);
-  if (Worker* worker = count == 0 ? StealStarted(victim->queues.high) : nullptr) {
+  if (Worker* worker =
+          count == 0 ? StealStarted(victim->queues.high) : nullptr) {
     Push(slot, worker);
     count = 1;
   }

@@ -344,7 +344,9 @@ class Spawner {
   // Retires threads that have long been idle, and trims the stacks of the few
   // that stay.
   void Sweep(int64_t now) {
-    int excess = std::max(IdleThreads() - SparesWanted(runtime.live_slots()), 0) + thread_pool.demoted().size();
+    int excess =
+        std::max(IdleThreads() - SparesWanted(runtime.live_slots()), 0) +
+        thread_pool.demoted().size();
     const auto needs_tidying = [&](List<Worker>& list) -> Worker* {
       for (Worker* worker = list.front(); worker != nullptr;
            worker = list.After(worker)) {

@@ -89,8 +89,7 @@ class Watchdog {
           return other.queues.HasStealable() && other.queues.HasNew();
         }) != nullptr;
     const bool others_turn =
-        !slot_.queues.preempted.empty() &&
-        age >= kLeastShare * config_.slice;
+        !slot_.queues.preempted.empty() && age >= kLeastShare * config_.slice;
     const bool arrived = holder.arrived.load(kRelaxed);
     Overrun overrun = {
         .wanted = others_turn ||

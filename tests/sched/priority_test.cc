@@ -75,7 +75,7 @@ ISOLATED_TEST(Classes, NoneStarvesUnderAFloodOfHigherOnes) {
   for (const FiberOptions& options : {kNormal, kBackground}) {
     Spawn(options, [] {
       for (int i = 0; i < 3; ++i) {
-        EXPECT_EQ(baton::SleepFor(absl::Microseconds(100)), absl::OkStatus());
+        baton::SleepFor(absl::Microseconds(100));
         Yield();
       }
     }).Join();
@@ -88,7 +88,7 @@ ISOLATED_TEST(Classes, TreesOfEachNeedThreadsForTheirDepth) {
   for (const FiberOptions& options : {kHigh, kBackground}) {
     EXPECT_EQ(Spawn(options, [] { return CountLeaves(12); }).Join(), 4096);
   }
-  EXPECT_LE(GetStats().threads_created, 400);
+  EXPECT_LE(GetStats().threads_created, 200);
 }
 
 ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {

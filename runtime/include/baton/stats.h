@@ -50,7 +50,8 @@ struct Stats {
   uint64_t handoffs = 0;    // A holder passed its slot to another thread.
   uint64_t steals = 0;      // Fibers taken from another slot.
   uint64_t slot_wakes = 0;  // An idle slot was woken to look for work.
-  uint64_t preemptions = 0;  // A fiber computed on past its slice, and gave way.
+  uint64_t preemptions =
+      0;                 // A fiber computed on past its slice, and gave way.
   uint64_t signals = 0;  // Preemption signals sent, or tick timers armed.
   uint64_t retakes = 0;  // Slots taken from a holder that blocked or overran.
   uint64_t sentinel_retakes = 0;  // Those of them that an idle worker took.

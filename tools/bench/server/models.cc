@@ -33,14 +33,10 @@ int FailWith(const absl::Status& status) {
 }
 
 // Runs `body` in a fiber, as a server that can be stopped would.
-int RunInFiber(int listener, absl::Status (*body)(Socket)) {
+int RunInFiber(int listener, const std::function<absl::Status(Socket)>& body) {
   absl::StatusOr<Socket> socket = Socket::Adopt(listener);
   if (!socket.ok()) return FailWith(socket.status());
   return FailWith(Spawn([&] { return body(*std::move(socket)); }).Join());
-}
-
-absl::Status ServeJobs(Socket listener) {
-  return Serve(std::move(listener), serve::NewJobHandler);
 }
 
 absl::Status SpawnPerConnection(Socket listener) {
@@ -67,8 +63,10 @@ template <class Post>
 
 enum class Has { kThreads, kFibers };
 
-ServerModel Model(std::string name, Has has, int (*serve)(int listener)) {
-  return {std::move(name), [has, serve](const Duties& duties) {
+ServerModel Model(std::string name, Has has,
+                  std::function<int(int listener)> serve) {
+  return {std::move(name),
+          [has, serve = std::move(serve)](const Duties& duties) {
             if (const int file = duties.compaction_file; file >= 0) {
               if (has == Has::kFibers && duties.compact_in_fiber) {
                 Spawn([file] { Compact(file); }).Detach();
@@ -82,9 +80,15 @@ ServerModel Model(std::string name, Has has, int (*serve)(int listener)) {
 
 }  // namespace
 
-ServerModel ServeModel() {
-  return Model("baton Serve", Has::kFibers,
-               [](int listener) { return RunInFiber(listener, ServeJobs); });
+ServerModel ServeModel(Priority priority) {
+  // The command has a call of Overloaded, which would turn timing on.
+  const ServeOptions options = {.priority = priority,
+                                .queue_target = absl::InfiniteDuration()};
+  return Model("baton Serve", Has::kFibers, [options](int listener) {
+    return RunInFiber(listener, [&](Socket socket) {
+      return Serve(std::move(socket), serve::NewJobHandler, options);
+    });
+  });
 }
 
 ServerModel FiberPerConnectionModel() {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "baton/priority.h"
 
 namespace baton::bench {
 
@@ -29,7 +30,7 @@ struct ServerModel {
 
 using Models = std::vector<ServerModel>;
 
-ServerModel ServeModel();
+ServerModel ServeModel(Priority priority = Priority::kNormal);
 ServerModel FiberPerConnectionModel();
 // An Executor, fed by an epoll loop on a thread that is not baton's.
 ServerModel ExecutorModel();

@@ -16,9 +16,7 @@
 
 namespace baton::bench {
 
-absl::StatusOr<RunningServer> StartServer(const ServerModel& model,
-                                          Duties duties,
-                                          absl::FunctionRef<bool()> confine) {
+absl::StatusOr<Listener> ListenOnLoopback() {
   kernel::SocketAddress address;
   auto* loopback = reinterpret_cast<sockaddr_in*>(address.get());
   loopback->sin_family = AF_INET;
@@ -26,15 +24,23 @@ absl::StatusOr<RunningServer> StartServer(const ServerModel& model,
   const int listener = kernel::Listen(address);
   if (listener < 0) return absl::ErrnoToStatus(-listener, "listen");
   kernel::GetLocalAddress(listener, &address);
-  duties.listener = listener;
+  return Listener{listener, ntohs(loopback->sin_port)};
+}
+
+absl::StatusOr<RunningServer> StartServer(const ServerModel& model,
+                                          Duties duties,
+                                          absl::FunctionRef<bool()> confine) {
+  const absl::StatusOr<Listener> listener = ListenOnLoopback();
+  if (!listener.ok()) return listener.status();
+  duties.listener = listener->fd;
   absl::StatusOr<Child> child = Child::Start([&] {
     if (!confine()) return EXIT_FAILURE;
     DropPrivileges();
     return model.serve(duties);
   });
-  close(listener);
+  close(listener->fd);
   if (!child.ok()) return child.status();
-  return RunningServer{*std::move(child), ntohs(loopback->sin_port)};
+  return RunningServer{*std::move(child), listener->port};
 }
 
 absl::StatusOr<Sample> Stage::Run(const ServerModel& model,

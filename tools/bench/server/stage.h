@@ -38,6 +38,13 @@ struct Setting {
   Beside beside = Beside::kNothing;
 };
 
+struct Listener {
+  int fd;  // It does not block.
+  uint16_t port;
+};
+
+absl::StatusOr<Listener> ListenOnLoopback();
+
 struct RunningServer {
   Child process;
   uint16_t port;  // On 127.0.0.1.

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "tools/bench/server/matrix.h"
 #include "tools/bench/server/models.h"
+#include "tools/bench/server/priorities.h"
 #include "tools/bench/server/scenarios.h"
 #include "tools/bench/server/table.h"
 #include "tools/serve/job.h"
@@ -133,6 +134,7 @@ Suite ServerSuite(const Settings& settings) {
   serve::CalibrateJobs();
   Suite suite;
   AddMatrix(suite, settings);
+  AddPriorityLoads(suite, settings);
   AddTrivialLoad(suite, 64);
   AddTrivialLoad(suite, 2000);
   AddTrickle(suite);
