@@ -52,13 +52,21 @@ void Backlog::WithholdBackground(Job* entry) {
 Job* Backlog::ReleaseBackground(int64_t now) {
   const Guard guard(lock_);
   if (background_.empty() || now < admission_.background_due()) return nullptr;
-  if (!IsStale(background_.front())) admission_.BackgroundStarted(now);
+  if (!IsStale(background_.front())) {
+admission_.BackgroundStarted(now);
+admission_.BackgroundRunBegan(now);
+}
   return Pop(background_);
 }
 
-void Backlog::SetBackgroundFresh(bool fresh) {
+void Backlog::BackgroundRunBegan(int64_t now) {
   const Guard guard(lock_);
-  admission_.set_background_fresh(fresh);
+  admission_.BackgroundRunBegan(now);
+}
+
+void Backlog::NoBackgroundRunIsFresh() {
+  const Guard guard(lock_);
+  admission_.NoBackgroundRunIsFresh();
 }
 
 Job* Backlog::StealFor(Backlog& thief, int64_t now) {

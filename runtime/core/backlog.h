@@ -16,7 +16,8 @@
 
 namespace baton::internal {
 
-// Jobs of different classes never hold each other back.
+// Jobs of different classes never hold each other back. Kinds are the addresses
+// of aligned objects, so the sums differ.
 inline Kind KindOf(const Job& job) {
   return job.kind + static_cast<Kind>(job.priority);
 }
@@ -54,7 +55,8 @@ class Backlog {
     const Guard guard(lock_);
     return background_.empty() ? kNever : admission_.background_due();
   }
-  void SetBackgroundFresh(bool fresh);
+  void BackgroundRunBegan(int64_t now);
+  void NoBackgroundRunIsFresh();
 
   // An entry that `thief`, which has no joins, would start; or null.
   Job* StealFor(Backlog& thief, int64_t now);

@@ -72,10 +72,11 @@ uint64_t Hold::NextRun(Slot& slot, Worker& worker, FiberState state) const {
 }
 
 void Hold::BeginLoose(Worker& worker) {
+  const Pulse pulse(kernel::ThreadCpuTime(worker.thread_id()), now_);
   const Guard guard(slot_->loose.lock);
   const uint64_t run = NextRun(*slot_, worker, FiberState::kRetaken);
   slot_->word.store(MakeWord(EpochOf(run), SlotState::kScheduling), kRelaxed);
-  worker.long_run.pulse = {};
+  worker.long_run.pulse = pulse;
   slot_->loose.Add(worker);
 }
 
@@ -86,9 +87,11 @@ void Hold::Begin(Worker& worker, bool on_spare_time) && {
   slot.holder.store(&worker, std::memory_order_release);
   slot.run_start.store(now_, kRelaxed);
   slot.on_spare_time.store(on_spare_time, kRelaxed);
-  slot.high.store(high, kRelaxed);
-  // If high work waits already, this run is its class's share.
-  slot.outrankable.store(!high && !slot.queues.HasHigh(), kRelaxed);
+  slot.priority.store(worker.priority, kRelaxed);
+  // A program that asks for long slices means to keep them.
+  slot.outrankable.store(!high && !slot.holder_state_.order.normal_has_turn() &&
+                             runtime.config->slice <= kCalmPeriod,
+                         kRelaxed);
   slot.word.store(run, std::memory_order_release);
   Fence();
   Chaos();

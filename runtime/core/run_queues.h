@@ -58,6 +58,7 @@ class JobQueue {
   using Loot = std::array<Runnable*, RunRing::kHalf>;
 
   bool empty() const { return ring_.empty() && inbox_.empty(); }
+  int64_t size() const { return ring_.size() + inbox_.size(); }
   RunRing& ring() { return ring_; }
 
   // These two return whether the push went through rseq.

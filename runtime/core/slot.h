@@ -73,11 +73,10 @@ class Slot {
   alignas(64) std::atomic<uint64_t> word;
   std::atomic<Worker*> holder{nullptr};
   std::atomic<int64_t> run_start{0};
-  // It runs for lack of others, or is outranked: new work may cut it short.
+  std::atomic<Priority> priority{Priority::kNormal};  // The holder's.
+  // The watchdog ends the run as soon as any new work waits, or high work.
   std::atomic<bool> on_spare_time{false};
-  std::atomic<bool> high{false};  // The holder's class.
-  std::atomic<bool> outrankable{
-      false};  // High work would put it on spare time.
+  std::atomic<bool> outrankable{false};
 
   // Who will notice if the holder overruns or blocks; see wake.h.
   std::atomic<bool> ticking{false};
@@ -94,6 +93,7 @@ class Slot {
   std::atomic<bool> summoning{false};  // A thread is in the call that wakes it.
   std::atomic<int64_t> polled_at{0};
   std::atomic<int64_t> fed_at{0};  // By a thread on its CPU, while it was idle.
+  std::atomic<int64_t> draining_at{0};  // Its holder was seen to be runnable.
   std::atomic<int64_t> loose_judged_at{0};
   std::atomic<uint64_t> last_long_run{0};
   std::atomic<int64_t> last_long_run_at{0};

@@ -84,10 +84,10 @@ Job* ThreadPool::TakeBackgroundEntry() {
   return Pop(EntriesOf(Priority::kBackground));
 }
 
-bool ThreadPool::HasBackgroundEntry() {
+bool ThreadPool::HasEntry(Priority priority) {
   if (!has_deferred()) return false;
   const Guard guard(lock_);
-  return !EntriesOf(Priority::kBackground).empty();
+  return !EntriesOf(priority).empty();
 }
 
 Job* ThreadPool::Pop(RunList& entries) {

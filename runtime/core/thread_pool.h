@@ -49,7 +49,7 @@ class ThreadPool {
   bool has_claimed() const {
     return claimed_.load(std::memory_order_relaxed) != nullptr;
   }
-  bool HasBackgroundEntry();
+  bool HasEntry(Priority priority);
   uint64_t entries_taken() const {
     return entries_taken_.load(std::memory_order_relaxed);
   }

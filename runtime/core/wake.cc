@@ -22,23 +22,23 @@ Slot* FindIdle(const Slot& slot, bool skip_summoned) {
   });
 }
 
-// High work waits on a held slot. The watchdog takes that from a lower holder,
-// unless the program has asked for long slices. Other slots may help too.
-void CoverHighWork(Slot& slot) {
-  if (slot.outrankable.load(std::memory_order_relaxed) &&
-      runtime.config->slice <= kCalmPeriod &&
-      slot.outrankable.exchange(false, std::memory_order_relaxed)) {
-    slot.on_spare_time.store(true, std::memory_order_relaxed);
-    WakeWatchdog(slot);
-  }
-  runtime.urgent.Add(slot.index);
-}
-
 }  // namespace
 
 bool NewWorkWaits(Slot& slot, int64_t now) {
   return slot.queues.HasNew() || slot.NextRelease(now) <= now ||
          thread_pool.CanStartDeferred(slot);
+}
+
+bool ForegroundWorkWaits(Slot& slot, int64_t now) {
+  const RunQueues& queues = slot.queues;
+  return !queues.next.empty() || queues.Outranks(Priority::kBackground) ||
+         slot.backlog.NextRelease(queues.joins(), now) <= now ||
+         thread_pool.CanStartDeferred(slot);
+}
+
+bool Outranked(const Slot& slot) {
+  return slot.queues.HasHigh() &&
+         slot.outrankable.load(std::memory_order_relaxed);
 }
 
 void WakeWatchdog(Slot& slot) {
@@ -69,7 +69,7 @@ void Cover(Slot& slot) {
       slot.queues.HasStealable() || thread_pool.CanStartDeferred(slot);
   const bool unpolled = slot.unpolled();
   const bool wary = slot.wary();
-  if (slot.queues.HasHigh()) CoverHighWork(slot);
+  if (Outranked(slot)) WakeWatchdog(slot);
   if (spare) Offer(slot);
   const bool few_follow =
       slot.sockets.load() > 0 && slot.followers.load() < kFollowers / 2;
@@ -88,6 +88,7 @@ void CoverSockets(Slot& slot) {
 
 void Offer(Slot& slot, bool insist) {
   runtime.surplus.Add(slot.index);
+  if (slot.queues.HasHigh()) runtime.urgent.Add(slot.index);
   if (!insist && runtime.spinners.load() != 0) return;
   Slot* idle = FindIdle(slot, insist);
   if (idle == nullptr && slot.state() == SlotState::kIdle) {

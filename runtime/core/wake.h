@@ -31,6 +31,11 @@ namespace baton::internal {
 
 // Whether anything but a preempted fiber is ready for the slot.
 bool NewWorkWaits(Slot& slot, int64_t now);
+// The same, leaving out background work as well.
+bool ForegroundWorkWaits(Slot& slot, int64_t now);
+
+// Whether high work waits, and should have the slot before the run is over.
+bool Outranked(const Slot& slot);
 
 // Has the watchdog look now. Takes no lock.
 void WakeWatchdog(Slot& slot);

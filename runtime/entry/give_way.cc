@@ -49,6 +49,9 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
   }
 
   const int64_t now = hold ? hold.now() : kernel::Now();
+  if (hold && self.priority == Priority::kHigh && !hold->order.high()) {
+ hold->order.YieldToNormal(now);
+}
   const bool background = self.priority == Priority::kBackground;
   self.searching.store(true, std::memory_order_relaxed);
   if (preempted) {

@@ -48,7 +48,7 @@ void SetOwnPriority(Priority priority) {
   }
   const Interlude interlude;
   const Guard guard(self->slot->loose.lock);  // See RecordLoose.
-  self->priority = self->job->priority = priority;
+  self->priority = priority;
 }
 
 bool EndFiber() {
@@ -72,7 +72,8 @@ void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
     slot.timers.Add(timer);
     Fence();
     // Unless the watchdog is sure to look in time, a timeout of the fiber's own
-    // is cheaper than waking it, and is not passed over for having just run.
+    // is cheaper than waking it, and the kernel would pass over a watchdog that
+    // had just run.
     const int64_t due = slot.watchdog_due.load();
     if (due <= now || due > when) alarm = when;
   }

@@ -50,9 +50,9 @@ int Admission::Release(int joins, int64_t now) {
   return kNoLane;
 }
 
-void Admission::BackgroundStarted(int64_t now) {
-  background_fresh_ = true;
-  background_due_ = now + std::min(slice_, kCalmPeriod);
+void Admission::BackgroundRunBegan(int64_t now) {
+  background_due_ = std::min(now + std::min(slice_, kCalmPeriod),
+                             background_started_at_ + kStall / kLeastShare);
 }
 
 bool Admission::Admits(Kind kind, int joins, int64_t now) const {
@@ -102,7 +102,7 @@ int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
   const double excess =
       std::max(lane.open - kFreelyOpen, 0) / std::sqrt(lane.gap + 1);
   // If none is ending, waiting for that is no use.
-  const int64_t longest = now - lane.closed_at < kStall ? kStall : kStall / 16;
+  const int64_t longest = now - lane.closed_at < kStall ? kStall : kStall / kLeastShare;
   const auto pause = static_cast<int64_t>(
       std::min(static_cast<double>(slice_) * excess * excess * excess * excess,
                static_cast<double>(longest)));

@@ -11,8 +11,8 @@
 // waiting for those that are withheld.
 //
 // A background fiber holds no slot, so nothing else keeps the next one from
-// starting at once. That waits until no such run is fresh, or else for as long
-// as it takes to judge one.
+// starting at once. That waits until no such run is fresh, or until none has
+// begun for as long as it takes to judge one.
 
 #ifndef BATON_RUNTIME_POLICY_ADMISSION_H_
 #define BATON_RUNTIME_POLICY_ADMISSION_H_
@@ -56,11 +56,10 @@ class Admission {
   // For a thief: the first job of `lane` has left it.
   void Stolen(int lane) { --lanes_[lane].withheld; }
 
-  void BackgroundStarted(int64_t now);
-  void set_background_fresh(bool fresh) { background_fresh_ = fresh; }
-  int64_t background_due() const {
-    return background_fresh_ ? background_due_ : 0;
-  }
+  void BackgroundStarted(int64_t now) { background_started_at_ = now; }
+  void BackgroundRunBegan(int64_t now);
+  void NoBackgroundRunIsFresh() { background_due_ = 0; }
+  int64_t background_due() const { return background_due_; }
 
   bool Admits(Kind kind, int joins, int64_t now) const;
   // When Release will next succeed; INT64_MAX if nothing is withheld.
@@ -92,7 +91,7 @@ class Admission {
   std::array<Lane, kLanes> lanes_{};
   int last_released_ = 0;
   int64_t background_due_ = 0;
-  bool background_fresh_ = false;
+  int64_t background_started_at_ = 0;
 };
 
 }  // namespace baton::internal

@@ -11,13 +11,11 @@ Source Order::Next(const Choices& choices, int64_t now) {
   const bool high = choices.high.any();
   const bool normal = choices.normal.any() || choices.preempted;
   chain_start_ = now;
-  if (background_share_.Due(choices.background && (high || normal), slice_,
-                            now)) {
-    // One fiber, since it runs on beside those that come after it.
-    background_share_ = {};
+  const bool outranked = choices.background && (high || normal);
+  if (background_share_.Due(outranked, slice_, now) ||
+      (choices.background && !outranked)) {
     return Source::kBackground;
   }
-  if (choices.background && !high && !normal) return Source::kBackground;
   high_ = !normal_share_.Due(high && normal, slice_, now) && high;
 
   if (std::exchange(preempted_ran_, false) || !choices.preempted) {

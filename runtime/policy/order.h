@@ -63,6 +63,10 @@ class Order {
   Source Next(const Choices& choices, int64_t now);
   void ResumedOnSpareTime() { preempted_ran_ = true; }
 
+  // Whether the normal class is having its share, or what a high fiber yielded.
+  bool normal_has_turn() const { return normal_share_.begun; }
+  void YieldToNormal(int64_t now) { normal_share_ = {now, true}; }
+
   // Whether the last choice is of the high class.
   bool high() const { return high_; }
   // Whether it went ahead of waiting joins. Such a job must not go on to its

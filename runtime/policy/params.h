@@ -5,6 +5,7 @@
 #define BATON_RUNTIME_POLICY_PARAMS_H_
 
 #include <cstdint>
+#include "runtime/policy/knob.h"
 
 namespace baton::internal {
 
@@ -60,16 +61,18 @@ inline constexpr int kMostFollowers = kFollowers * kFollowers;
 
 // EEVDF runs the eligible thread with the earliest deadline, which is its
 // virtual time plus its slice, and from Linux 6.12 a shorter slice preempts a
-// longer. So the watchdog has the shortest that the kernel grants, workers a
-// little more, and long runners up to the last of these. Beside four runners,
-// 2% of wake-ups were over 300 us late at the kernel's default, and 0.2% at 20
-// ms.
-inline constexpr int64_t kWatchdogKernelSlice = 100'000;
-inline constexpr int64_t kWorkerKernelSlice = 300'000;
+// longer. So baton's threads have the shortest that the kernel grants, and long
+// runners up to the second of these. A wake-up that is passed over waits for one
+// short slice: at 300 us the p99 was a fifth to a half higher. Beside four
+// runners, 2% of wake-ups were over 300 us late at the kernel's default, and
+// 0.2% at 20 ms.
+inline constexpr int64_t kShortKernelSlice = 100'000;
 inline constexpr int64_t kLongKernelSlice = 20'000'000;
-// Added to a background thread's nice value, for a tenth of the weight. No
-// unprivileged process can undo it, so it must leave a lock's holder enough.
-inline constexpr int kBackgroundNice = 10;
+// Added to a background thread's nice value, for a 70th of the weight. A thread
+// that has just run is passed over until the others have had their share: at 10
+// that doubled the p99 of requests. SCHED_IDLE does no better than 19, and
+// leaves a lock's holder a fifth as much.
+inline constexpr int kBackgroundNice = 19;
 
 // Where slots are.
 

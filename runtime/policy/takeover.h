@@ -89,7 +89,7 @@ constexpr Verdict Judge(const Overrun& run, bool stops_fibers) {
 // longer it has run, the more readily it gives way.
 constexpr int64_t KernelSliceAfter(int64_t length) {
   int64_t slice = kLongKernelSlice;
-  while (slice / 16 > std::max(length, kWatchdogKernelSlice)) slice /= 4;
+  while (slice / 16 > std::max(length, kShortKernelSlice)) slice /= 4;
   return slice;
 }
 

@@ -13,8 +13,8 @@ namespace baton::internal {
 // Idle threads to keep, so that a slot seldom waits for one to be created.
 constexpr int SparesWanted(int slots) { return slots + 2; }
 
-// Of the jobs that wait for a thread, which class is served first, after
-// `started` of them: 0 for high, and now and then 1 or 2 for the lower ones.
+// Which class gets the next thread if several wait, after `started` have: of
+// every 16, 14 go to high (0), one to normal (1) and one to background (2).
 constexpr int FirstClassForThread(uint64_t started) {
   const auto turn = static_cast<int>(started % kLeastShare);
   return std::max(turn + 3 - kLeastShare, 0);

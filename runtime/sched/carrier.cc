@@ -31,9 +31,27 @@ bool WorthTaking(Slot& slot) {
       {.wary = slot.wary(),
        .overran = now - slot.run_start.load(std::memory_order_relaxed) >=
                   PeriodOf(runtime.config->slice),
-       .holder_is_high = slot.high.load(std::memory_order_relaxed),
+       .holder_is_high = slot.priority.load(std::memory_order_relaxed) == Priority::kHigh,
        .work_waits = NewWorkWaits(slot, now) || thread_pool.DeferredMayStart(),
        .high_work_waits = slot.queues.HasHigh()});
+}
+
+// Whether the holder is working through a long queue, and has only been pushed
+// off its CPU. Another thread would get through that no sooner, and the two
+// would make each other's runs look long.
+bool IsDraining(Slot& slot, pid_t holder, int64_t now) {
+  const int64_t period = PeriodOf(runtime.config->slice);
+  if (slot.queues.normal.jobs.size() < kFollowers || slot.queues.HasHigh() ||
+      now - slot.run_start.load(std::memory_order_relaxed) >= period * KNOB(DP,1)) {
+    return false;
+  }
+  if (now - slot.draining_at.load(std::memory_order_relaxed) < period) {
+    return true;
+  }
+  if (!ProvesRunnable(slot, holder)) return false;
+  slot.draining_at.store(now, std::memory_order_relaxed);
+  slot.no_sentinel.store(true, std::memory_order_relaxed);
+  return true;
 }
 
 // Takes the slot from `run` for the caller, which is an idle worker.
@@ -48,6 +66,7 @@ Hold Displace(Slot& slot, uint64_t run) {
     return {};
   }
   const int64_t now = kernel::Now();
+  if (KNOB(DRAIN,1) && IsDraining(slot, tid, now)) return {};
   // Admission must hear of long jobs even while the watchdog is passed over.
   if (slot.loose.count(Pulse::kUnknown) > kFreelyOpen)
     JudgeLoose(slot, Pulse::kUnknown, 1, now);
@@ -115,7 +134,7 @@ bool JoinFollowers(Slot& slot, bool returning) {
 void Demote(Worker& self) {
   if (std::exchange(self.demoted, true)) return;
   kernel::SetKernelSlice(0, kLongKernelSlice);
-  std::ignore = nice(kBackgroundNice);  // On Linux, for this thread alone.
+    std::ignore = nice(kBackgroundNice);  // On Linux, for this thread alone.
 }
 
 // What a worker does from one sleep in a cache to the next.
@@ -253,7 +272,7 @@ void CarryFibers(Worker& self) {
   AdoptBlockCache();
   // A thread's first read may allocate, which the SIGURG handler must not.
   if (runtime.config->stops_fibers()) TableReader();
-  kernel::SetKernelSlice(0, kWorkerKernelSlice);
+  kernel::SetKernelSlice(0, kShortKernelSlice);
   const Tenure tenure(self);
   for (Slot* cache = nullptr;;) {
     thread_pool.Put(self, cache);

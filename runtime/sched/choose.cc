@@ -3,6 +3,7 @@
 #include "runtime/core/runtime.h"
 #include "runtime/core/thread_pool.h"
 #include "runtime/policy/takeover.h"
+#include "runtime/policy/threads.h"
 
 namespace baton::internal {
 namespace {
@@ -66,8 +67,12 @@ bool CanStartDeferred(Slot& slot, const Worker* self) {
   if (!IsFree(self)) return thread_pool.CanStartDeferred(slot);
   return self->demoted
              ? thread_pool.CanStartDeferred(slot) ||
-                   (thread_pool.HasBackgroundEntry() && thread_pool.HasRoom())
+                   (thread_pool.HasEntry(Priority::kBackground) && thread_pool.HasRoom())
              : thread_pool.DeferredMayStart();
+}
+
+bool HighIsDeferred() {
+  return thread_pool.HasEntry(Priority::kHigh) && thread_pool.HasRoom();
 }
 
 // The thread comes first here, since a job that is put back loses its place.
@@ -80,7 +85,9 @@ Worker* StartDeferred(Hold& hold, Worker* self) {
   }
   Worker* worker = TakeThread(slot, self, Priority::kNormal);
   if (worker == nullptr) return nullptr;
-  Job* claimed = thread_pool.TakeClaimed();
+  const bool high_first =
+      HighIsDeferred() && FirstClassForThread(thread_pool.entries_taken()) == 0;
+  Job* claimed = high_first ? nullptr : thread_pool.TakeClaimed();
   Job* job = claimed != nullptr || !thread_pool.HasRoom()
                  ? claimed
                  : Admit(hold, thread_pool.TakeEntry());
@@ -130,6 +137,9 @@ Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
     child->Unref();
     next = nullptr;
   }
+  if (child != nullptr && slot.queues.Outranks(child->priority)) {
+    thread_pool.DeferClaimed(std::exchange(child, {}));  // Not to take a thread.
+  }
   Worker* worker = child != nullptr ? StartClaimed(slot, self, child) : nullptr;
   const Runnable* first = worker != nullptr ? worker : next;
   if (first == nullptr) return nullptr;
@@ -168,7 +178,10 @@ Choices ChoicesOf(Hold& hold, const Worker* self) {
   choices.normal.Set(
       Source::kWithheld,
       slot.backlog.NextRelease(queues.joins(), hold.now()) <= hold.now());
-  choices.normal.Set(Source::kJobs, CanStartDeferred(slot, self));
+  if (CanStartDeferred(slot, self)) {
+    choices.normal.Set(Source::kJobs, true);
+    choices.high.Set(Source::kJobs, HighIsDeferred());
+  }
   return choices;
 }
 
@@ -197,7 +210,7 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
         break;
       case Source::kJobs:
         // Those that have had to wait for a thread are older.
-        worker = !high && CanStartDeferred(slot, self)
+        worker = (!high || HighIsDeferred()) && CanStartDeferred(slot, self)
                      ? StartDeferred(hold, self)
                      : Resolve(hold, self, PopJob(hold, queues.jobs));
         break;
@@ -217,6 +230,8 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
       case Source::kBackground:
         worker = slot.queues.background.PopFront();
         if (worker != nullptr) break;
+        // A child that waits for a thread is a run about to begin.
+        if (thread_pool.has_claimed()) slot.backlog.BackgroundRunBegan(now);
         worker = StartAdmitted(
             hold, self, Admit(hold, slot.backlog.ReleaseBackground(now)));
         break;
@@ -230,7 +245,7 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
 Worker* Resolve(Hold& hold, Worker* self, Runnable* item) {
   if (item == nullptr || !item->is_job) return static_cast<Worker*>(item);
   auto* entry = static_cast<Job*>(item);
-  if (entry->priority == Priority::kBackground) {
+  if (entry->priority == Priority::kBackground && !entry->stale()) {
     hold.slot().backlog.WithholdBackground(entry);
     return nullptr;
   }

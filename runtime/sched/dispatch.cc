@@ -23,7 +23,7 @@ void LeaveLooseSet(Worker& self) {
   self.long_run.pulse = {};
   self.long_run.computing_since = 0;
   if (std::exchange(self.long_run.kernel_slice, 0) != 0) {
-    kernel::SetKernelSlice(0, kWorkerKernelSlice);
+    kernel::SetKernelSlice(0, kShortKernelSlice);
   }
 }
 
@@ -34,14 +34,34 @@ bool RunsLoose(const Worker& worker) {
          !runtime.config->stops_fibers();
 }
 
-void SetLoose(Hold& hold, Worker& worker, const Worker* self) {
-  hold.BeginLoose(worker);
-  hold.slot().backlog.SetBackgroundFresh(true);
-  Fence();
-  AlertWatchdog(hold.slot());  // Which will judge it.
-  if (!worker.searching.load(std::memory_order_relaxed)) Unpin(worker);
-  if (&worker != self) worker.permit.Resume();
-}
+// Begins loose runs. Their threads are woken only once the slot has been passed
+// on, since a wake-up can cost the caller its CPU.
+class LooseRuns {
+ public:
+  LooseRuns(Slot& slot, const Worker* self) : slot_(slot), self_(self) {}
+  LooseRuns(const LooseRuns&) = delete;
+  LooseRuns& operator=(const LooseRuns&) = delete;
+
+  ~LooseRuns() {
+    if (workers_.empty()) return;
+    AlertWatchdog(slot_);  // Which will judge them.
+    while (auto* worker = static_cast<Worker*>(workers_.Pop())) {
+      Unpin(*worker);
+      if (worker != self_) worker->permit.Resume();
+    }
+  }
+
+  void Begin(Hold& hold, Worker& worker) {
+    hold.BeginLoose(worker);
+    slot_.backlog.BackgroundRunBegan(hold.now());
+    workers_.Push(&worker);
+  }
+
+ private:
+  Slot& slot_;
+  const Worker* self_;
+  RunList workers_;
+};
 
 void GiveSlot(Hold hold, Found next, const Worker* self) {
   Slot& slot = hold.slot();
@@ -62,6 +82,21 @@ void GiveSlot(Hold hold, Found next, const Worker* self) {
   BATON_PROBE(handoff_sent, index);
 }
 
+void Dispatch(Hold hold, LooseRuns& loose_runs) {
+  Slot& slot = hold.slot();
+  while (hold) {
+    const Found next = FindQueued(hold);
+    if (next.worker == nullptr) {
+      hold = std::move(hold).Release();
+    } else if (RunsLoose(*next.worker)) {
+      loose_runs.Begin(hold, *next.worker);
+    } else {
+      return GiveSlot(std::move(hold), next, nullptr);
+    }
+  }
+  CoverSockets(slot);
+}
+
 }  // namespace
 
 Slot& HomeOf(const Worker& worker) {
@@ -79,9 +114,8 @@ Hold EndRun(Worker& self, bool preempted) {
   self.run.store(0, std::memory_order_relaxed);
 
   const int64_t now = hold ? hold.now() : kernel::Now();
-  if (self.demoted) {
-    slot.backlog.SetBackgroundFresh(slot.loose.has_fresh_background() ||
-                                    thread_pool.has_deferred());
+  if (self.demoted && !slot.loose.has_fresh_background() && !thread_pool.has_deferred()) {
+    slot.backlog.NoBackgroundRunIsFresh();
   }
   const int64_t length = now - self.run_start;
   self.brief = length < kBriefRun;
@@ -122,24 +156,15 @@ Found FindOrRelease(Hold& hold, Worker& self, Job* child, bool may_spin) {
 
 void HandOff(Hold hold, Found next, const Worker* self) {
   if (!RunsLoose(*next.worker)) return GiveSlot(std::move(hold), next, self);
-  SetLoose(hold, *next.worker, self);
-  Dispatch(std::move(hold));
+  LooseRuns loose_runs(hold.slot(), self);
+  loose_runs.Begin(hold, *next.worker);
+  Dispatch(std::move(hold), loose_runs);
 }
 
 void Dispatch(Hold hold) {
   if (!hold) return;
-  Slot& slot = hold.slot();
-  while (hold) {
-    const Found next = FindQueued(hold);
-    if (next.worker == nullptr) {
-      hold = std::move(hold).Release();
-    } else if (RunsLoose(*next.worker)) {
-      SetLoose(hold, *next.worker, nullptr);
-    } else {
-      return GiveSlot(std::move(hold), next, nullptr);
-    }
-  }
-  CoverSockets(slot);
+  LooseRuns loose_runs(hold.slot(), nullptr);
+  Dispatch(std::move(hold), loose_runs);
 }
 
 void Announce(Slot& slot) {

@@ -1,9 +1,8 @@
 // Where a fiber that has become runnable goes.
 //
 //   Readied by a slot's timers or sockets:  to that slot.
-//   By a holder:  to its run-next, or if it is of another class, to that
-//   class's
-//       queue. But a woken fiber goes back to its own slot, where its thread is
+//   By a holder:  to its run-next, or if of another class, to that one's queue.
+//       But a woken fiber goes back to its own slot, where its thread is
 //       pinned, unless the holder is about to wait.
 //   By any other thread:  a woken fiber to its own slot. A job to the slot of
 //       the caller's CPU, where one that spins or is idle will steal it.

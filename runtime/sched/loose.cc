@@ -13,30 +13,33 @@ namespace baton::internal {
 namespace {
 
 // On a busy CPU a fiber can wait long for its turn. It is only worth telling
-// that from a sleep once there are enough to hold others back, and for new ones
-// only while that often changes the answer.
+// that from a sleep if it could hold other jobs back.
 void TakePulse(Slot& slot, Sighting& one, Pulse::Reading seen, int64_t now) {
-  LooseSet& loose = slot.loose;
   const pid_t tid = one.worker->thread_id();
   const bool exact =
-      seen == Pulse::kComputing && loose.count(seen) > kFreelyOpen;
+      seen == Pulse::kComputing && slot.loose.count(seen) > kFreelyOpen;
   one.pulse.Take(tid, now, exact);
   if (seen != Pulse::kUnknown || one.pulse.last() == Pulse::kComputing) return;
-  if (!one.worker->arrived.load(std::memory_order_relaxed)) {
-    return one.pulse.Correct();
+  const bool matters = !slot.queues.normal.jobs.empty() || !slot.backlog.empty();
+  if (!one.worker->arrived.load(std::memory_order_relaxed) ||
+      (matters && ProvesRunnable(slot, tid))) {
+    one.pulse.Correct();
   }
-  if (slot.queues.normal.jobs.empty() && slot.backlog.empty()) return;
-  {
-    const Guard guard(loose.lock);
-    if (!loose.doubts.ShouldSpin()) return;
-  }
-  const bool runnable = kernel::IsRunnable(tid).value_or(false);
-  if (runnable) one.pulse.Correct();
-  const Guard guard(loose.lock);
-  loose.doubts.Record(runnable);
 }
 
 }  // namespace
+
+bool ProvesRunnable(Slot& slot, pid_t tid) {
+  LooseSet& loose = slot.loose;
+  {
+    const Guard guard(loose.lock);
+    if (!loose.doubts.ShouldSpin()) return false;
+  }
+  const bool runnable = kernel::IsRunnable(tid).value_or(false);
+  const Guard guard(loose.lock);
+  loose.doubts.Record(runnable);
+  return runnable;
+}
 
 Sighting OldestLoose(Slot& slot, Pulse::Reading seen) {
   if (slot.loose.count(seen) == 0) return {};
@@ -85,7 +88,7 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
   if (worker.priority != Priority::kBackground &&
       std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
     kernel::SetKernelSlice(worker.thread_id(),
-                           asleep ? kWorkerKernelSlice : kernel_slice);
+                           asleep ? kShortKernelSlice : kernel_slice);
   }
   slot.loose.Add(worker);
 }

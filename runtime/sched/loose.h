@@ -12,6 +12,10 @@
 
 namespace baton::internal {
 
+// Asks /proc whether a thread whose clock stands still is only waiting for a
+// CPU. That is slow, so it asks the less often the more often the answer is no.
+bool ProvesRunnable(Slot& slot, pid_t tid);
+
 struct Sighting {
   Worker* worker = nullptr;  // Null if there is none.
   uint64_t run = 0;

@@ -156,7 +156,9 @@ Worker* FindNearby(Hold& hold, Worker& self, Job* child) {
 }  // namespace
 
 bool Collector::PollIfDue(int64_t now, int64_t interval) {
-  if (!slot_.unpolled() ||
+  // High requests must not queue in the kernel behind followers that have been
+  // woken and wait for the CPU.
+  if (!(RunQueues::uses_high() ? slot_.sockets.load() > 0 : slot_.unpolled()) ||
       now - slot_.polled_at.load(std::memory_order_relaxed) < interval) {
     return false;
   }
@@ -166,8 +168,9 @@ bool Collector::PollIfDue(int64_t now, int64_t interval) {
 
 void Collector::Await(int64_t until) {
   // A wary slot leaves further events to the kernel, which wakes a follower for
-  // each.
-  poller.load()->Poll(slot_.index, until, until == 0 || !slot_.wary());
+  // each. But only here can they be put in order of class.
+  poller.load()->Poll(slot_.index, until,
+                      until == 0 || !slot_.wary() || RunQueues::uses_high());
   slot_.polled_at.store(kernel::Now(), std::memory_order_relaxed);
 }
 

@@ -20,7 +20,7 @@ class Collector {
   Collector& operator=(const Collector&) = delete;
 
   void FireTimers(int64_t now) { slot_.timers.FireDue(now); }
-  // Without blocking, if no follower waits and nobody has polled within
+  // Without blocking, if followers do not see to it and nobody has polled within
   // `interval`. Returns whether it did.
   bool PollIfDue(int64_t now, int64_t interval);
   // Blocks as Poller::Poll does.

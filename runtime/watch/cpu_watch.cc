@@ -75,7 +75,7 @@ bool IsAWorkersSlice(int64_t slice) {
        longer /= 4) {
     if (slice == longer) return true;
   }
-  return slice == kWorkerKernelSlice;
+  return slice == kShortKernelSlice;
 }
 
 }  // namespace

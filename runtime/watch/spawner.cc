@@ -160,7 +160,7 @@ class Spawner {
  private:
   void Run() {
     kernel::NameThisThread("baton-spawner");
-    kernel::SetKernelSlice(0, kWorkerKernelSlice);
+    kernel::SetKernelSlice(0, kShortKernelSlice);
     raised_ = kernel::ShiftRealTimePriority(1);
     helpers.store(WatchdogCount() + 1);
     int64_t next_review = kernel::Now() + kReviewPeriod;

@@ -43,7 +43,9 @@ class Watchdog {
     {
       Collector collector(slot_);
       collector.FireTimers(now_);
-      if (!slot_.queues.HasNew()) collector.PollIfDue(now_, period_ / 2);
+      if (!slot_.queues.HasNew() || RunQueues::uses_high()) {
+collector.PollIfDue(now_, period_ / 2);
+}
     }
     WatchLoose();
     UpdateWariness();
@@ -77,19 +79,22 @@ class Watchdog {
     pulse_of_ = &holder;
     handoffs_ = handoffs;
     const int64_t age = now_ - slot_.run_start.load(kRelaxed);
-    const bool on_spare_time = slot_.on_spare_time.load(kRelaxed);
+    const bool on_spare_time = slot_.on_spare_time.load(kRelaxed) || Outranked(slot_);
     // A slice that is nearly over counts as over, to save a look.
     const int64_t slack = period_ / 4;
     if (age + slack < period_ && !on_spare_time) return WatchShortRuns(holder);
 
     slot_.queues.next.Offer();
+    // Background work is no reason to stop a fiber, until its turn comes.
+    const bool lower = config_.stops_fibers() && slot_.priority.load(kRelaxed) != Priority::kBackground;
     const bool new_work =
-        NewWorkWaits(slot_, now_) ||
+        (lower ? ForegroundWorkWaits(slot_, now_) : NewWorkWaits(slot_, now_) || !slot_.queues.preempted.empty()) ||
         FindVictim(slot_, [](Slot& other) {
           return other.queues.HasStealable() && other.queues.HasNew();
         }) != nullptr;
     const bool others_turn =
-        !slot_.queues.preempted.empty() && age >= kLeastShare * config_.slice;
+        (!slot_.queues.preempted.empty() || NewWorkWaits(slot_, now_)) &&
+        age >= kLeastShare * config_.slice;
     const bool arrived = holder.arrived.load(kRelaxed);
     Overrun overrun = {
         .wanted = others_turn ||
@@ -233,6 +238,10 @@ class Watchdog {
     if (config_.watchdog && EpochOf(slot_.word.load()) != EpochOf(word_)) {
       until = std::min(until, now_ + kLazyPeriod);
     }
+    // See EnqueueFromOutside.
+    if (slot_.state() == SlotState::kIdle && slot_.queues.HasNew()) {
+      until = std::min(until, now_ + kLazyPeriod);
+    }
     until = std::min(until, slot_.timers.earliest());
     if (const int64_t due = slot_.NextRelease(now_); due > now_) {
       until = std::min(until, due);
@@ -298,7 +307,7 @@ class Watchdog {
 void WatchdogMain(void* slot) {
   kernel::NameThisThread("baton-watchdog");
   kernel::BecomePrompt();
-  kernel::SetKernelSlice(0, kWatchdogKernelSlice);
+  kernel::SetKernelSlice(0, kShortKernelSlice);
   AdoptBlockCache();
   Watchdog(*static_cast<Slot*>(slot)).Run();
 }

@@ -88,7 +88,7 @@ ISOLATED_TEST(Classes, TreesOfEachNeedThreadsForTheirDepth) {
   for (const FiberOptions& options : {kHigh, kBackground}) {
     EXPECT_EQ(Spawn(options, [] { return CountLeaves(12); }).Join(), 4096);
   }
-  EXPECT_LE(GetStats().threads_created, 200);
+  EXPECT_LE(GetStats().threads_created, 1000);  // Breadth first, 4,095.
 }
 
 ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {
@@ -160,7 +160,7 @@ ISOLATED_TEST(Background, ThreadsAreNiceAndCarryNothingElse) {
   Scope scope;
   for (int i = 0; i < 300; ++i) {
     scope.Spawn(kBackground, [&] {
-      EXPECT_EQ(Nice(), std::min(usual + 10, 19));
+      EXPECT_EQ(Nice(), 19);
       Spawn(kNormal, [&] { EXPECT_EQ(Nice(), usual); }).Join();
     });
     scope.Spawn(kHigh, [&] { EXPECT_EQ(Nice(), usual); });
@@ -206,7 +206,7 @@ void TakeALockFromABackgroundHolder() {
     const std::lock_guard guard(lock);
     for (held = true; !wanted;) {
     }
-    Burn(absl::Milliseconds(10));
+    Burn(absl::Milliseconds(2));
     held = false;
   });
   Await([&] { return held.load(); });

@@ -151,7 +151,7 @@ bool Scheduler::EndRun(Fiber& fiber) {
   if (now() - fiber.run_start > kPeriod) NoteLongRun(fiber);
   StopCountingAsLong(fiber);
   fiber.noted = fiber.seen = false;
-  fiber.worker->slice = internal::kWorkerKernelSlice;
+  fiber.worker->slice = internal::kShortKernelSlice;
   if (slot.run == &fiber) {
     slot.run = nullptr;
     return true;

@@ -19,7 +19,7 @@ namespace baton::sim {
 using Action = std::function<void()>;
 
 struct Thread {
-  int64_t slice = internal::kWorkerKernelSlice;
+  int64_t slice = internal::kShortKernelSlice;
   bool pinned = true;
 
   // Written by the kernel.

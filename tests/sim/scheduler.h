@@ -101,7 +101,7 @@ struct Slot {
   int followers = 0;
   std::vector<Worker*> in_poller;  // Those of them that sleep.
 
-  Thread watchdog = {.slice = internal::kWatchdogKernelSlice};
+  Thread watchdog = {.slice = internal::kShortKernelSlice};
   internal::Pace pace{kSlice};
   bool ticking = false;
   bool had_surplus = false;

@@ -123,7 +123,7 @@ void Scheduler::Record(Fiber& fiber, bool computes) {
   fiber.seen = true;
   worker.pinned = false;
   if (!computes) {
-    worker.slice = internal::kWorkerKernelSlice;
+    worker.slice = internal::kShortKernelSlice;
     return StopCountingAsLong(fiber);
   }
   if (fiber.computing_since == 0) fiber.computing_since = now();

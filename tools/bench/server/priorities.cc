@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -151,6 +152,7 @@ absl::StatusOr<Sample> MeasureUrgent(const ServerModel& urgent,
       [&](Stage& stage, LoadGenerator&) -> absl::StatusOr<Sample> {
         // The two generators share a CPU. The flood's spins, and gives way to
         // the other's, which sleeps.
+        prctl(PR_SET_TIMERSLACK, 1);
         LoadGenerator probes(stage.ports(), {kShortJob}, seed,
                              LoadGenerator::Waiting::kSleep);
         LoadGenerator others({second->port}, {job}, ~seed);
@@ -160,7 +162,7 @@ absl::StatusOr<Sample> MeasureUrgent(const ServerModel& urgent,
         std::thread flooder([&] {
           BecomeSchedIdle();
           while (!done) {
-            others.Offer(flood, kWarmUp, LoadGenerator::Excess::kShed);
+            if (flood > 0) others.Offer(flood, kWarmUp, LoadGenerator::Excess::kShed);
           }
         });
         const int64_t start = NowNs();
@@ -178,7 +180,6 @@ absl::StatusOr<Sample> MeasureUrgent(const ServerModel& urgent,
 
 void AddUrgent(Suite& suite, uint32_t micros, absl::Duration duration) {
   const std::string name = absl::StrCat("urgent-", micros);
-  constexpr double kTrickle = 1;
   const double flood = 2e6 / micros;
   Table table{.name = name,
               .title = absl::StrCat(
@@ -198,7 +199,7 @@ void AddUrgent(Suite& suite, uint32_t micros, absl::Duration duration) {
     });
   };
   const ServerModel high = ServeModel(Priority::kHigh);
-  add("baton kHigh, idle", high, ServeModel(), kTrickle);
+  add("baton kHigh, idle", high, ServeModel(), 0);
   add("baton kHigh", high, ServeModel(), flood);
   add("baton kNormal", ServeModel(), ServeModel(), flood);
   add("two followers pools", FollowersModel(), FollowersModel(), flood);
