@@ -25,6 +25,17 @@ void Backlog::Branched(Kind kind, int64_t now) {
   admission_.Branched(kind, now);
 }
 
+int Backlog::Piled(Kind kind, int64_t now) {
+  const Guard guard(lock_);
+  in_use_.store(true, std::memory_order_relaxed);
+  return admission_.Piled(kind, now);
+}
+
+void Backlog::Unpiled(int lane, int64_t waited) {
+  const Guard guard(lock_);
+  admission_.Unpiled(lane, waited);
+}
+
 bool Backlog::WithholdLocked(Job* entry, int joins, int64_t now) {
   const Guard guard(lock_);
   const int lane = admission_.Withhold(entry->kind, joins, now);

@@ -26,6 +26,8 @@ class Backlog {
   int Opened(Kind kind, int64_t now);
   void Closed(int lane, int64_t now);
   void Branched(Kind kind, int64_t now);
+  int Piled(Kind kind, int64_t now);
+  void Unpiled(int lane, int64_t waited);
 
   // Keeps a queue entry, unless its job may start.
   bool Withhold(Job* entry, int joins, int64_t now) {

@@ -27,12 +27,19 @@ void Admission::Branched(Kind kind, int64_t now) {
   if (index != kNoLane) lanes_[index].branched = true;
 }
 
+int Admission::Piled(Kind kind, int64_t now) {
+  const int index = FindOrAdd(kind, now);
+  if (index != kNoLane) lanes_[index].pile.Joined(now);
+  return index;
+}
+
 int Admission::Withhold(Kind kind, int joins, int64_t now) {
   const int index = Find(kind);
   if (index == kNoLane) return kNoLane;
   Lane& lane = lanes_[index];
   if (lane.withheld == 0 && now >= OpensAt(lane, joins, now)) {
     ++lane.started;
+    lane.pile.Started(now);
     return kNoLane;
   }
   ++lane.withheld;
@@ -45,6 +52,7 @@ int Admission::Release(int joins, int64_t now) {
     if (lane.withheld == 0 || now < OpensAt(lane, joins, now)) continue;
     --lane.withheld;
     ++lane.started;
+    lane.pile.Started(now);
     return last_released_;
   }
   return kNoLane;
@@ -77,7 +85,7 @@ int Admission::Find(Kind kind) const {
 }
 
 // A new kind gets the unused lane that has been so the longest.
-int Admission::Stamp(Kind kind, int64_t now) {
+int Admission::FindOrAdd(Kind kind, int64_t now) {
   int index = Find(kind);
   if (index == kNoLane) {
     for (int i = 0; i < kLanes; ++i) {
@@ -89,7 +97,12 @@ int Admission::Stamp(Kind kind, int64_t now) {
     if (index == kNoLane) return kNoLane;
     lanes_[index] = {.kind = kind, .closed_at = now - kStall};
   }
-  lanes_[index].opened_at = now;
+  return index;
+}
+
+int Admission::Stamp(Kind kind, int64_t now) {
+  const int index = FindOrAdd(kind, now);
+  if (index != kNoLane) lanes_[index].opened_at = now;
   return index;
 }
 
@@ -101,8 +114,10 @@ int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
   const auto pause = static_cast<int64_t>(
       std::min(static_cast<double>(slice_) * excess * excess * excess * excess,
                static_cast<double>(longest)));
-  return lane.opened_at +
-         std::max(pause, lane.branched ? BranchPause(joins, slice_) : 0);
+  return std::max(
+      lane.opened_at +
+          std::max(pause, lane.branched ? BranchPause(joins, slice_) : 0),
+      lane.pile.OpensAt());
 }
 
 }  // namespace baton::internal

@@ -9,12 +9,16 @@
 //
 // It is a pause and not a limit, because the open fibers may be endless, or
 // waiting for those that are withheld.
+//
+// A kind is also withheld while its fibers pile up on locks; see pile_up.h.
 
 #ifndef BATON_RUNTIME_POLICY_ADMISSION_H_
 #define BATON_RUNTIME_POLICY_ADMISSION_H_
 
 #include <array>
 #include <cstdint>
+
+#include "runtime/policy/pile_up.h"
 
 namespace baton::internal {
 
@@ -43,6 +47,9 @@ class Admission {
   void Closed(int lane, int64_t now);
   // A job that started ahead of waiting joins has added to them.
   void Branched(Kind kind, int64_t now);
+  // A fiber waits behind others for a lock. Returns the lane for Unpiled.
+  int Piled(Kind kind, int64_t now);
+  void Unpiled(int lane, int64_t waited) { lanes_[lane].pile.Left(waited); }
 
   // A job has reached the front of its queue. Returns the lane at whose back it
   // must wait, or kNoLane if it may start.
@@ -61,7 +68,8 @@ class Admission {
  private:
   struct Lane {
     bool InUse(int joins) const {
-      return open != 0 || withheld != 0 || (branched && joins != 0);
+      return open != 0 || withheld != 0 || (branched && joins != 0) ||
+             !pile.empty();
     }
 
     Kind kind = 0;
@@ -72,9 +80,11 @@ class Admission {
     int64_t closed_at = 0;
     double started = 0;  // Since one last proved long,
     double gap = 0;      // and a moving average of that.
+    PileUp pile = {};
   };
 
   int Find(Kind kind) const;
+  int FindOrAdd(Kind kind, int64_t now);
   int Stamp(Kind kind, int64_t now);
   int64_t OpensAt(const Lane& lane, int joins, int64_t now) const;
 

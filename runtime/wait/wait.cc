@@ -96,12 +96,29 @@ int SleepLinked(Waiter& waiter, const WaitOptions& options, Node* node,
   return outcome;
 }
 
+bool HasPassed(Deadline deadline) {
+  const int64_t when = DeadlineAccess::Nanos(deadline);
+  return when != kNever && (when == 0 || when <= kernel::Now());
+}
+
+// Brings the deadline forward to that of the earliest OnDeadline case, unless
+// that is later. Returns what a timeout then stands for.
+int SetAlarm(std::span<const Case> cases, Deadline& deadline) {
+  int outcome = kWaitTimedOut;
+  for (int i = static_cast<int>(cases.size()) - 1; i >= 0; --i) {
+    const Deadline ready_at = CaseAccess::Get(cases[i]).ready_at;
+    if (ready_at == Deadline() || ready_at > deadline) continue;
+    deadline = ready_at;
+    outcome = i;
+  }
+  return outcome;
+}
+
 int AttemptOrSleep(std::span<const Case> cases, const WaitOptions& options,
                    Job* (*claim)(void*)) {
   Node* node = options.cancellable ? CurrentNode() : nullptr;
   if (const int why = Interruption(node)) return why;
-  const int64_t until = DeadlineAccess::Nanos(options.deadline);
-  const bool late = until != kNever && (until == 0 || until <= kernel::Now());
+  const bool late = HasPassed(options.deadline);
 
   Worker* worker = ParkableWorker();
   Waiter waiter(worker);
@@ -109,13 +126,17 @@ int AttemptOrSleep(std::span<const Case> cases, const WaitOptions& options,
   const int count = static_cast<int>(cases.size());
   const auto link = [&](int i, const Operation& operation) {
     nodes[i] = {.waiter = &waiter, .operation = &operation, .index = i};
-    operation.queue->PushBack(&nodes[i]);
+    options.in_front ? operation.queue->PushFront(&nodes[i])
+                     : operation.queue->PushBack(&nodes[i]);
   };
   {
     AllLocked locked(cases);
     for (int i = 0; i < count; ++i) {
       const Operation& operation = CaseAccess::Get(cases[i]);
-      if (operation.lock == nullptr) continue;
+      if (operation.lock == nullptr) {
+        if (HasPassed(operation.ready_at)) return i;
+        continue;
+      }
       const bool apart = LockedApart(operation, cases);
       if (apart) operation.lock->lock();
       const bool committed = operation.attempt(operation, locked);
@@ -145,7 +166,9 @@ int AttemptOrSleep(std::span<const Case> cases, const WaitOptions& options,
   Job* child = claim != nullptr && worker != nullptr
                    ? claim(CaseAccess::Get(cases[0]).source)
                    : nullptr;
-  const int outcome = SleepLinked(waiter, options, node, child);
+  WaitOptions sleep = options;
+  const int on_timeout = SetAlarm(cases, sleep.deadline);
+  const int outcome = SleepLinked(waiter, sleep, node, child);
 
   // The winner unlinked its own node. Taking the other locks also waits out any
   // waker that is still looking at this waiter.
@@ -154,7 +177,7 @@ int AttemptOrSleep(std::span<const Case> cases, const WaitOptions& options,
     const std::lock_guard guard(*nodes[i].operation->lock);
     if (nodes[i].links.linked()) nodes[i].operation->queue->Remove(&nodes[i]);
   }
-  return outcome;
+  return outcome == kWaitTimedOut ? on_timeout : outcome;
 }
 
 int WaitForCases(std::span<const Case> cases, const WaitOptions& options,
@@ -182,12 +205,16 @@ void WakeList::WakeAll() {
   }
 }
 
+bool WaitQueue::ClaimFirst(WakeList& wake) {
+  const WaitNode* node = PopFront();
+  if (!node->waiter->Win(node->index)) return false;
+  wake.Add(node->waiter);
+  return true;
+}
+
 const Operation* WaitQueue::ClaimFront(WakeList& wake) {
-  while (WaitNode* node = PopFront()) {
-    if (node->waiter->Win(node->index)) {
-      wake.Add(node->waiter);
-      return node->operation;
-    }
+  while (const WaitNode* node = front()) {
+    if (ClaimFirst(wake)) return node->operation;
   }
   return nullptr;
 }

@@ -97,6 +97,14 @@ class Channel {
     }
   }
 
+  // How many values are buffered; those of waiting senders do not count. Others
+  // may change it at once, so it suits a gauge and not a check before a Send.
+  size_t size() const {
+    const internal::Locked locked(lock_);
+    return buffer_.size();
+  }
+  size_t capacity() const { return buffer_.capacity(); }
+
   // For Select: receives into `*out`, which becomes nullopt if the channel is
   // closed and drained. A value left in `*out` is destroyed under the channel's
   // lock: clear it first if its destructor might wait or use the channel.
@@ -184,7 +192,7 @@ class Channel {
                                deadline);
   }
 
-  internal::Lock lock_;  // Guards all the rest.
+  mutable internal::Lock lock_;  // Guards all the rest.
   bool closed_ = false;
   internal::Buffer<T> buffer_;
   internal::WaitQueue senders_;    // Wait only while the buffer is full.

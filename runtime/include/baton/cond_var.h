@@ -12,12 +12,15 @@
 #ifndef BATON_COND_VAR_H_
 #define BATON_COND_VAR_H_
 
+#include <atomic>
 #include <concepts>
+#include <cstdint>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "baton/deadline.h"
 #include "baton/internal/export.h"
+#include "baton/internal/lines.h"
 #include "baton/internal/wait.h"
 #include "baton/mutex.h"
 
@@ -58,16 +61,24 @@ class BATON_API CondVar {
   }
 
   // Wake the longest waiter, or all of them. The mutex need not be held. With
-  // no waiter they do nothing.
+  // no waiter they do nothing. If a higher priority class waits behind the
+  // longest waiter, Signal wakes the first of the highest as well.
   void Signal();
   void SignalAll();
 
  private:
+  struct Sleeper;
+
   static void CheckHeld(const Mutex& mutex);
   int AwaitSignal(Mutex& mutex, Deadline deadline);
+  static bool Enlist(const internal::Operation& operation,
+                     internal::WakeList& wake);
 
-  internal::Lock lock_;
-  internal::WaitQueue waiters_;
+  internal::Lock lock_;  // Guards the rest, but for reads of `awaited_`.
+  std::atomic<bool> awaited_{false};  // False only if the lines are empty.
+  bool one_at_a_time_ = false;        // The last wake-up was by Signal.
+  uint64_t tickets_ = 0;
+  internal::WaitQueue lines_[internal::kRanks];
 };
 
 }  // namespace baton

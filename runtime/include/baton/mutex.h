@@ -1,5 +1,6 @@
-// Locks that make a waiting fiber give up its slot at once. Fibers and plain
-// threads share them freely, and a fiber may wait or sleep while it holds one.
+// Locks whose waiters spin for a moment if the holder runs, and then give up
+// their slots. Fibers and plain threads share them freely, and a fiber may wait
+// or sleep while it holds one.
 //
 //   baton::Mutex mutex;
 //   int hits ABSL_GUARDED_BY(mutex) = 0;
@@ -13,23 +14,33 @@
 // a message. Without contention there is no system call. A lock may be
 // destroyed once nobody holds or awaits it, even if the call that last unlocked
 // it has not returned yet.
+//
+// Who goes next, here and at a Semaphore:
+//
+// - A running fiber may take a free lock ahead of those that wait, which saves
+//   a switch. Waiters of one priority class keep their order. Once the first
+//   has been overtaken for 1 ms, the lock is reserved for it.
+// - An unlock wakes the highest class that waits, and a higher class may take a
+//   lock that is reserved for a lower. So a waiter that gets no CPU holds up
+//   only its own class and those below.
+// - A lower class does not starve: after 16 ms the higher ones leave the lock
+//   to it, but for 1 ms at most. A plain thread counts as kNormal.
+//
+// Waiters have a thread each. So while fibers pile up on locks, those that have
+// not started and would run the same callable stay queued.
 
 #ifndef BATON_MUTEX_H_
 #define BATON_MUTEX_H_
 
-#include <atomic>
-#include <cstdint>
-
 #include "absl/base/thread_annotations.h"
 #include "baton/internal/export.h"
+#include "baton/internal/lines.h"
+#include "baton/internal/lock_word.h"
 #include "baton/internal/wait.h"
 #include "baton/preempt.h"
 
 namespace baton {
 
-// A running fiber may take a free Mutex ahead of those that wait, which saves a
-// switch. Waiters keep their order, and once the first has been overtaken for a
-// millisecond the mutex is handed to it, so none starves.
 class ABSL_LOCKABLE Mutex {
  public:
   constexpr Mutex() = default;
@@ -37,18 +48,18 @@ class ABSL_LOCKABLE Mutex {
   Mutex& operator=(const Mutex&) = delete;
 
   void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (!TakeIfFree()) LockContended();
+    if (!internal::lock_word::TakeIfFree(word_)) LockContended();
   }
 
   void unlock() ABSL_UNLOCK_FUNCTION() {
-    if (!ReleaseQuietly()) UnlockContended();
+    if (!internal::lock_word::ReleaseQuietly(word_)) UnlockContended();
     Checkpoint();
   }
 
-  // Fails only if the mutex is held.
+  // Fails only if the mutex is held, or reserved for a waiter.
   [[nodiscard]] bool try_lock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
     Checkpoint();
-    return TakeIfFree();
+    return internal::lock_word::TakeIfFree(word_) || TryLockContended();
   }
 
   // Abseil's spellings.
@@ -63,65 +74,21 @@ class ABSL_LOCKABLE Mutex {
 
  private:
   friend class CondVar;
-  friend class SharedMutex;
-  struct Contender;
 
-  // `state_` is the holder's identity, or zero, with these flags.
-  static constexpr uintptr_t kWaiters = 1;    // A queue is not empty.
-  static constexpr uintptr_t kHeirAwake = 2;  // A woken waiter will try again.
-  static constexpr uintptr_t kFlags = kWaiters | kHeirAwake;
-  static_assert(alignof(internal::PreemptionState) > kFlags);
-
-  // A fiber never shares its thread, so a thread-local address identifies it.
-  static uintptr_t Caller() {
-    return reinterpret_cast<uintptr_t>(&internal::preemption_state);
-  }
-
-  bool HeldByCaller() const {
-    return (state_.load(std::memory_order_relaxed) & ~kFlags) == Caller();
-  }
-
-  // Acquires what the last holder released.
-  bool TakeIfFree(uintptr_t clear = 0) {
-    uintptr_t state = state_.load(std::memory_order_relaxed);
-    while ((state & ~kFlags) == 0) {
-      if (state_.compare_exchange_weak(state, (state & ~clear) | Caller(),
-                                       std::memory_order_acquire,
-                                       std::memory_order_relaxed)) {
-        return true;
-      }
-    }
-    return false;
-  }
-
-  // Fails if a waiter must be woken, or the caller is not the holder.
-  bool ReleaseQuietly() {
-    uintptr_t state = state_.load(std::memory_order_relaxed);
-    while ((state & ~kFlags) == Caller() && (state & kFlags) != kWaiters) {
-      if (state_.compare_exchange_weak(state, state & kFlags,
-                                       std::memory_order_release,
-                                       std::memory_order_relaxed)) {
-        return true;
-      }
-    }
-    return false;
-  }
-
+  bool HeldByCaller() const { return internal::lock_word::HeldByCaller(word_); }
   BATON_API void LockContended();
+  BATON_API bool TryLockContended();
   BATON_API void UnlockContended();
-  void ReleaseAndClaim(internal::WakeList& wake);
-  static bool TakeOrQueue(const internal::Operation& operation,
-                          internal::WakeList& wake);
+  void ReleaseAndWake(internal::WakeList& wake);
 
-  std::atomic<uintptr_t> state_{0};
-  internal::Lock lock_;       // Guards the queues.
-  internal::WaitQueue heir_;  // The waiter that was woken and overtaken.
-  internal::WaitQueue waiters_;
+  internal::lock_word::Word word_{0};
+  internal::Lines<1> lines_;
 };
 
-// One writer or many readers. The two take turns: a waiting writer holds back
-// new readers, and when it unlocks, all the readers that waited go next. So a
-// reader that locks again can deadlock with a writer.
+// One writer or many readers. Waiters of the two kinds take turns: a waiting
+// writer keeps new readers from joining those inside, and when it unlocks, all
+// the readers that waited are woken. So a reader that locks again can deadlock
+// with a writer.
 class ABSL_LOCKABLE SharedMutex {
  public:
   constexpr SharedMutex() = default;
@@ -140,18 +107,8 @@ class ABSL_LOCKABLE SharedMutex {
       ABSL_SHARED_TRYLOCK_FUNCTION(true);
 
  private:
-  bool EnterIfNoWriter();
-  void AwaitReadersTurn();
-  static bool EnterOrQueue(const internal::Operation& operation,
-                           internal::WakeList& wake);
-  static bool Upgrade(const internal::Operation& operation,
-                      internal::WakeList& wake);
-
-  Mutex writers_;  // Chooses the next writer.
-  std::atomic<uint32_t> state_{0};
-  internal::Lock lock_;  // Guards the queues.
-  internal::WaitQueue readers_;
-  internal::WaitQueue writer_;  // Waits for the last reader to leave.
+  internal::lock_word::Word word_{0};
+  internal::Lines<2> lines_;
 };
 
 // Guards that Clang's -Wthread-safety understands, which libstdc++'s are not.

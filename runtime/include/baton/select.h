@@ -1,5 +1,5 @@
 // Select waits for the first of several things: channel sends and receives,
-// fibers ending, notifications, sockets.
+// fibers ending, notifications, sockets, times.
 //
 //   std::optional<Job> job;
 //   absl::StatusOr<size_t> ready = baton::Select(
@@ -18,14 +18,15 @@
 
 #include "absl/status/statusor.h"
 #include "baton/deadline.h"
+#include "baton/internal/export.h"
 #include "baton/internal/wait.h"
 
 namespace baton {
 
 // Commits exactly one case and returns its index. If several are ready the
-// lowest wins, so order is priority: rotate the cases if one that is always
-// ready must not shut out the rest. A zero deadline polls. With no case that
-// can be ready, only the deadline or cancellation ends the wait.
+// lowest wins, so order is priority: use FairSelect if one that is always ready
+// must not shut out the rest. A zero deadline polls. With no case that can be
+// ready, only the deadline or cancellation ends the wait.
 //
 // Cancel-safety: on Cancelled or DeadlineExceeded no case has committed. A case
 // that did not commit has sent, received and written nothing.
@@ -40,6 +41,23 @@ inline absl::StatusOr<size_t> Select(std::span<const Case> cases,
 inline absl::StatusOr<size_t> Select(std::initializer_list<Case> cases,
                                      Deadline deadline = {}) {
   return Select(std::span<const Case>(cases.begin(), cases.size()), deadline);
+}
+
+// As Select, but of several ready cases each is equally likely to win.
+BATON_API absl::StatusOr<size_t> FairSelect(std::span<const Case> cases,
+                                            Deadline deadline = {});
+
+inline absl::StatusOr<size_t> FairSelect(std::initializer_list<Case> cases,
+                                         Deadline deadline = {}) {
+  return FairSelect(std::span<const Case>(cases.begin(), cases.size()),
+                    deadline);
+}
+
+// A case that is ready from `deadline` on, for a time that is an event and not
+// an error: a tick, a flush. A duration counts from this call, not from each
+// Select.
+inline Case OnDeadline(Deadline deadline) {
+  return internal::CaseAccess::Make({.ready_at = deadline});
 }
 
 }  // namespace baton

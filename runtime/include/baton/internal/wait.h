@@ -89,7 +89,7 @@ class Locked : public WakeList {
 
 // One thing to wait for at one source.
 struct Operation {
-  Lock* lock = nullptr;  // Null: never ready.
+  Lock* lock = nullptr;  // Null: ready from `ready_at` on.
   WaitQueue* queue = nullptr;
   // Runs under `lock`. Completes the operation and returns true, or returns
   // false, and the waiter joins `queue`. Must not throw.
@@ -101,6 +101,7 @@ struct Operation {
   // `attempt` only looks, so it may run twice. Such a lock is held by itself or
   // innermost, never around another case's attempt, which may run users' code.
   bool passive = false;
+  Deadline ready_at = {};
 };
 
 // A waiter's place in one queue. It lives on the waiter's stack.
@@ -120,6 +121,8 @@ class WaitQueue : public List<WaitNode> {
   const Operation* Claim(WakeList& wake) {
     return empty() ? nullptr : ClaimFront(wake);
   }
+  // Removes only the first node, which must exist. Returns whether it won.
+  bool ClaimFirst(WakeList& wake);
 
  private:
   BATON_API const Operation* ClaimFront(WakeList& wake);
@@ -160,6 +163,7 @@ struct WaitOptions {
   WaitReason reason = WaitReason::kNone;
   Deadline deadline = {};
   bool cancellable = true;
+  bool in_front = false;  // Joins its queues ahead of the other waiters.
 };
 
 // Commits the lowest ready case, waiting for one if need be, and returns its
