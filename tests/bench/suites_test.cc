@@ -47,6 +47,7 @@ INSTANTIATE_TEST_SUITE_P(
         Smoke{"spawn", "batch/|/baton"},
         Smoke{"forkjoin", "/(baton|TBB|Boost)"},
         Smoke{"scaling", "cpus-1/baton"}, Smoke{"sync", "."},
+        Smoke{"locks", "2us-(team|flood)/baton|mutex-50us"},
         Smoke{"executor", "."},
         Smoke{"preempt", "(start|timer)/(baton$|thread)|task-250/baton"},
         Smoke{"blocking", "takeover/|busy/pool of 64"}, Smoke{"idle", "kernel"},

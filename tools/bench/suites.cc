@@ -14,6 +14,7 @@ int BenchMain(cli::CommandLine& line) {
        ForkJoinSuite},
       {"scaling", "CPU-bound work on more CPUs", ScalingSuite},
       {"sync", "mutexes and buffered channels", SyncSuite},
+      {"locks", "contended locks against their standard twins", LocksSuite},
       {"executor", "in place of a thread pool", ExecutorSuite},
       {"preempt", "beside tasks that never yield", PreemptSuite},
       {"blocking", "tasks that block in the kernel", BlockingSuite},

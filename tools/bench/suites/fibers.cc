@@ -71,6 +71,26 @@ Sample ScopeBatch(const Batch& batch) {
   });
 }
 
+Sample MeasureFiberTeam(int size, double operations,
+                        absl::FunctionRef<void(int)> body) {
+  WaitGroup starting;
+  starting.Add(size);
+  Notification gate;
+  Scope team;
+  for (int i = 0; i < size; ++i) {
+    team.Spawn([&, i] {
+      starting.Done();
+      Must(gate.Wait());
+      body(i);
+    });
+  }
+  Must(starting.Wait());
+  const Meter meter;
+  gate.Notify();
+  Must(team.Join());
+  return meter.Finish(operations);
+}
+
 absl::StatusOr<Sample> FiberSkynet(int64_t leaves) {
   return MeasureSkynet(leaves, [&] { return FiberSum(0, leaves); });
 }

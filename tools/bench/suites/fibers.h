@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "baton/baton.h"
@@ -24,6 +25,10 @@ Row::Run OnMainThread(Row::Run run, const Options& options = {});
 // Spawn for each task and then Join for each; Scope::Spawn and one Join.
 Sample SpawnBatch(const Batch& batch);
 Sample ScopeBatch(const Batch& batch);
+
+// MeasureThreadTeam, on fibers.
+Sample MeasureFiberTeam(int size, double operations,
+                        absl::FunctionRef<void(int)> body);
 
 absl::StatusOr<Sample> FiberSkynet(int64_t leaves);
 

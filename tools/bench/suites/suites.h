@@ -12,6 +12,7 @@ Suite SpawnSuite(const Settings& settings);
 Suite ForkJoinSuite(const Settings& settings);
 Suite ScalingSuite(const Settings& settings);
 Suite SyncSuite(const Settings& settings);
+Suite LocksSuite(const Settings& settings);
 Suite ExecutorSuite(const Settings& settings);
 Suite PreemptSuite(const Settings& settings);
 Suite BlockingSuite(const Settings& settings);

@@ -13,27 +13,6 @@ namespace {
 
 using Team = Sample (*)(int, double, absl::FunctionRef<void(int)>);
 
-// MeasureThreadTeam, on fibers.
-Sample MeasureFiberTeam(int size, double operations,
-                        absl::FunctionRef<void(int)> body) {
-  WaitGroup starting;
-  starting.Add(size);
-  Notification gate;
-  Scope team;
-  for (int i = 0; i < size; ++i) {
-    team.Spawn([&, i] {
-      starting.Done();
-      Must(gate.Wait());
-      body(i);
-    });
-  }
-  Must(starting.Wait());
-  const Meter meter;
-  gate.Notify();
-  Must(team.Join());
-  return meter.Finish(operations);
-}
-
 // Each member locks, spins, unlocks and spins again, `rounds` times.
 struct Contention {
   int size;
