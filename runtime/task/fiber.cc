@@ -1,6 +1,7 @@
 #include "baton/fiber.h"
 
 #include <atomic>
+#include <system_error>
 
 #include "runtime/base/block_pool.h"
 #include "runtime/entry/scheduler.h"
@@ -12,7 +13,7 @@ namespace {
 
 void AwaitEnd(Task* task) {
   if (task->unfinished.load(std::memory_order_acquire) == 0) return;
-  if (this_worker != nullptr && this_worker->job == task) {
+  if (CurrentTask() == task) {
     Fatal("a fiber cannot join itself, or destroy its own handle");
   }
   // While we join, our children run one after another on the same thread.
@@ -22,15 +23,16 @@ void AwaitEnd(Task* task) {
                {.reason = WaitReason::kJoin, .cancellable = false},
                [](void* source) -> Job* {
                  Job* child = static_cast<Node*>(source);
-                 return child->Claim() ? child : nullptr;
+                 return ClaimForJoin(child) ? child : nullptr;
                });
   if (self != nullptr) self->joiners.fetch_sub(1, std::memory_order_relaxed);
 }
 
 }  // namespace
 
-Task* StartFiber(Task* task, const FiberOptions* options) {
-  Attach(CurrentNode(), task, options);
+Task* StartFiber(Task* task) {
+  TimeIfAsked(task);
+  Attach(CurrentNode(), task, CurrentPriority());
   Submit(task);
   return task;
 }
@@ -45,7 +47,11 @@ void* JoinFiber(Task* task) {
   PrefetchBlock(task);
   AwaitEnd(task);
   if (task->exception != nullptr) std::rethrow_exception(task->exception);
-  return task->storage;
+  if (!task->returned) {
+    throw std::system_error(std::make_error_code(std::errc::operation_canceled),
+                            kThreadExited);
+  }
+  return task->storage();
 }
 
 void ReleaseFiber(Task* task) {
@@ -64,7 +70,7 @@ void DetachFiber(Task* task) {
   const NoSignal no_signal;
   Uproot(task);
   task->lock.lock();
-  task->detached = true;
+  task->detached.store(true, std::memory_order_relaxed);
   if (task->unfinished.load(std::memory_order_relaxed) == 0) {
     task->lock.unlock();
     DropResult(task);
