@@ -15,9 +15,21 @@
 namespace baton::internal {
 namespace {
 
+// The time between a spinner's looks. Each takes the lock's cache line from the
+// holder, who meanwhile gets through several short sections.
+constexpr int64_t kLockLook = kBriefRun / 40;
+
 BATON_THREAD_LOCAL SpinBudget budget;
 
 }  // namespace
+
+bool MayPark() {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  return ParkableWorker() != nullptr &&
+         preemption_state.holds.load(kRelaxed) ==
+             preemption_state.guards.load(kRelaxed) &&
+         runtime.phase.load(kRelaxed) != Phase::kForked;
+}
 
 LockSpin::LockSpin(int64_t deadline) {
   if (!runtime.may_spin.load(std::memory_order_relaxed) ||

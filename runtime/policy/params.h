@@ -40,25 +40,6 @@ inline constexpr int kBurstTargets = 20;
 // Idle threads end after this long. Creating one takes 33 us.
 inline constexpr int64_t kLongIdle = 3'000'000'000;
 
-// Locks.
-
-// The time between a spinning waiter's looks. Each takes the lock's cache line
-// from the holder, who meanwhile gets through several short sections.
-inline constexpr int64_t kLockLook = 500;
-// How long a waiter may be passed over before the lock is reserved for it. The
-// lock then lies idle for a handoff, which is about 1% of this.
-inline constexpr int64_t kLockPatience = 1'000'000;
-// The same while a higher class waits, which then gives it kLockPatience to
-// run, and so loses at most a sixteenth of the lock's time.
-inline constexpr int64_t kLowerClassPatience = 16 * kLockPatience;
-// Fibers of one kind that a slot lets wait for locks: if every job joins them,
-// and if hardly any does.
-inline constexpr int kFreelyPiled = 8;
-inline constexpr int kLargestPile = 256;
-// A pile that has not moved for this long may grow. It is well above the time
-// for which the kernel keeps a lock's holder off its CPU.
-inline constexpr int64_t kPileStall = 50'000'000;
-
 // When to take a slot.
 
 // The time between looks while no run has lately been long: under 1% of a CPU.

@@ -22,6 +22,12 @@ namespace baton::internal {
 
 class PileUp {
  public:
+  // The pile's size if every job joins it, and if hardly any does.
+  static constexpr int kSmallest = 4 * kFreelyOpen;
+  static constexpr int kLargest = 32 * kSmallest;
+  // Well above the time for which the kernel keeps a holder off its CPU.
+  static constexpr int64_t kShortestStall = kStall / 16;
+
   bool empty() const { return size_ == 0; }
 
   void Joined(int64_t now) {
@@ -31,7 +37,7 @@ class PileUp {
 
   void Left(int64_t waited) {
     excused_ = std::min(excused_, --size_);
-    patience_ = std::clamp(waited, kPileStall, kStall);
+    patience_ = std::clamp(waited, kShortestStall, kStall);
   }
 
   // When the next job may start.
@@ -39,14 +45,14 @@ class PileUp {
 
   void Started(int64_t now) {
     if (full()) excused_ = size_;
-    started_ = std::min(started_ + 1, kLargestPile / kFreelyPiled);
+    started_ = std::min(started_ + 1, kLargest / kSmallest);
     moved_at_ = now;
   }
 
  private:
   bool full() const {
     return size_ - excused_ >=
-           std::max(kFreelyPiled * std::max(gap_, 1.0), excused_ / 4.0);
+           std::max(kSmallest * std::max(gap_, 1.0), excused_ / 4.0);
   }
 
   int size_ = 0;
@@ -54,7 +60,7 @@ class PileUp {
   int started_ = 0;  // Jobs since one last joined,
   double gap_ = 0;   // and a moving average of that.
   int64_t moved_at_ = 0;
-  int64_t patience_ = kPileStall;
+  int64_t patience_ = kShortestStall;
 };
 
 }  // namespace baton::internal

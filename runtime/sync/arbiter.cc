@@ -6,9 +6,18 @@
 
 #include "kernel_shim/clock.h"
 #include "runtime/base/probes.h"
-#include "runtime/policy/params.h"
 
 namespace baton::internal {
+namespace {
+
+// How long a waiter may be passed over, in nanoseconds; baton/mutex.h promises
+// these. A reserved lock lies idle for a handoff, which is 1% of the first.
+constexpr int64_t kLockPatience = 1'000'000;
+// While a higher class waits. That gives it kLockPatience to run, and so loses
+// at most a sixteenth of the lock's time.
+constexpr int64_t kLowerClassPatience = 16 * kLockPatience;
+
+}  // namespace
 
 int Arbiter::TopRank() const {
   for (int line = 0; line < kRanks * modes_; ++line) {

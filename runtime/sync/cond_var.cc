@@ -74,7 +74,7 @@ void CondVar::Signal() {
   WaitQueue* longest = nullptr;
   do {
     longest = std::ranges::min_element(lines_, {}, &Sleeper::FirstTicket);
-  } while (!longest->empty() && !longest->ClaimFirst(locked));
+  } while (!longest->empty() && !longest->ClaimNode(longest->front(), locked));
   // The longest waiter may not run for long, if a higher class has work.
   for (WaitQueue* line = lines_; line != longest; ++line) {
     if (line->Claim(locked) != nullptr) break;

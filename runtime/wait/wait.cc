@@ -205,16 +205,16 @@ void WakeList::WakeAll() {
   }
 }
 
-bool WaitQueue::ClaimFirst(WakeList& wake) {
-  const WaitNode* node = PopFront();
+bool WaitQueue::ClaimNode(WaitNode* node, WakeList& wake) {
+  Remove(node);
   if (!node->waiter->Win(node->index)) return false;
   wake.Add(node->waiter);
   return true;
 }
 
 const Operation* WaitQueue::ClaimFront(WakeList& wake) {
-  while (const WaitNode* node = front()) {
-    if (ClaimFirst(wake)) return node->operation;
+  while (WaitNode* node = front()) {
+    if (ClaimNode(node, wake)) return node->operation;
   }
   return nullptr;
 }

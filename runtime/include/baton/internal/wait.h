@@ -121,8 +121,8 @@ class WaitQueue : public List<WaitNode> {
   const Operation* Claim(WakeList& wake) {
     return empty() ? nullptr : ClaimFront(wake);
   }
-  // Removes only the first node, which must exist. Returns whether it won.
-  bool ClaimFirst(WakeList& wake);
+  // The same for one node, wherever it is. Returns whether it won the waiter.
+  BATON_API bool ClaimNode(WaitNode* node, WakeList& wake);
 
  private:
   BATON_API const Operation* ClaimFront(WakeList& wake);
@@ -180,6 +180,10 @@ inline int Wait(const Operation& operation, const WaitOptions& options) {
 // kWaitCancelled, kWaitExpired or 0: what a fast path checks before it skips
 // Wait.
 BATON_API int Interruption();
+
+// Whether the caller is a fiber in the program's own code, outside any
+// BlockingRegion, and not in the child of a fork.
+BATON_API bool MayPark();
 
 // OK for an index; otherwise Cancelled or DeadlineExceeded.
 BATON_API absl::Status WaitError(int result);
