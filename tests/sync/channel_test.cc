@@ -140,6 +140,86 @@ TEST_F(ChannelTest, RefusesAnAbsurdCapacity) {
   EXPECT_THROW(Channel<int>{SIZE_MAX}, std::bad_alloc);
 }
 
+TEST_F(ChannelTest, ItsSizeCountsOnlyWhatIsBuffered) {
+  InFiber([] {
+    Channel<int> channel(2);
+    const Channel<int>& gauge = channel;
+    EXPECT_EQ(gauge.size(), 0U);
+    const Fiber<> sender = SpawnUntilItWaits([&] {
+      for (int i = 0; i < 3; ++i) EXPECT_OK(channel.Send(i));
+    });
+    EXPECT_EQ(gauge.size(), 2U);
+    EXPECT_OK(channel.Receive().status());
+    EXPECT_EQ(gauge.size(), 2U);
+    channel.Close();
+    EXPECT_OK(channel.Receive().status());
+    EXPECT_EQ(gauge.size(), 1U);
+    EXPECT_EQ(gauge.capacity(), 2U);
+    EXPECT_EQ(Channel<int>(0).capacity(), 0U);
+  });
+}
+
+TEST_F(SelectTest, FairSelectFavoursNoReadyCase) {
+  Notification ready;
+  ready.Notify();
+  const Notification never;
+  int wins[5] = {};
+  for (int i = 0; i < 3000; ++i) {
+    ++wins[FairSelect({never.OnNotified(), Case{}, ready.OnNotified(),
+                       ready.OnNotified(), OnDeadline(kPoll)})
+               .value()];
+  }
+  EXPECT_EQ(wins[0] + wins[1], 0);
+  // Nearly ten standard deviations.
+  for (int i = 2; i < 5; ++i) EXPECT_NEAR(wins[i], 1000, 250);
+}
+
+TEST_F(SelectTest, FairSelectWaitsAndFailsAsSelectDoes) {
+  InFiber([] {
+    Channel<int> channel(0);
+    std::optional<int> got;
+    std::vector<Case> cases(20);
+    cases[13] = channel.OnReceive(&got);
+    EXPECT_TRUE(absl::IsDeadlineExceeded(FairSelect(cases, kPoll).status()));
+    EXPECT_TRUE(absl::IsDeadlineExceeded(FairSelect({}, kPoll).status()));
+    EXPECT_TRUE(absl::IsCancelled(
+        InCancelledFiber([&] { return FairSelect(cases).status(); })));
+    auto waiter = SpawnUntilItWaits([&] { return FairSelect(cases).value(); });
+    EXPECT_OK(channel.Send(1, kPoll));
+    EXPECT_EQ(waiter.Join(), 13U);
+    EXPECT_EQ(got, 1);
+  });
+}
+
+TEST_F(SelectTest, OnDeadlineIsACaseLikeAnyOther) {
+  const auto check = [] {
+    Notification ready;
+    ready.Notify();
+    EXPECT_EQ(Select({OnDeadline(kPoll), ready.OnNotified()}).value(), 0U);
+    EXPECT_EQ(Select({ready.OnNotified(), OnDeadline(kPoll)}).value(), 0U);
+    EXPECT_EQ(Select({OnDeadline(kAges), ready.OnNotified()}).value(), 1U);
+
+    Channel<int> idle(0);
+    std::optional<int> got;
+    const Deadline soon = absl::Milliseconds(2);
+    EXPECT_EQ(Select({idle.OnReceive(&got), OnDeadline({}), OnDeadline(kAges),
+                      OnDeadline(soon), OnDeadline(soon)},
+                     soon)
+                  .value(),
+              3U);
+    EXPECT_EQ(soon.Remaining(), absl::ZeroDuration());
+    EXPECT_TRUE(absl::IsDeadlineExceeded(idle.Send(1, kPoll)));
+    EXPECT_TRUE(absl::IsDeadlineExceeded(
+        Select({OnDeadline(kAges)}, absl::Milliseconds(1)).status()));
+  };
+  check();
+  InFiber(check);
+  const auto wait = [] { return Select({OnDeadline(kAges)}).status(); };
+  EXPECT_TRUE(absl::IsCancelled(InCancelledFiber(wait)));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(
+      Spawn({.deadline = absl::Milliseconds(1)}, wait).Join()));
+}
+
 TEST_F(SelectTest, CommitsOnlyTheLowestReadyCase) {
   Channel<int> empty(1);
   Channel<int> first(1);

@@ -50,7 +50,7 @@ class PropertyTest : public RuntimeTest {
   }
 
   // Runs `body` as `size` actors. Some are plain threads, and some fibers
-  // expire or are cancelled.
+  // expire or are cancelled. The fibers are of all classes.
   static void Crowd(Dice& dice, int size,
                     const std::function<void(int, Dice&)>& body) {
     std::vector<Fiber<>> fibers;
@@ -61,7 +61,9 @@ class PropertyTest : public RuntimeTest {
         threads.emplace_back(actor);
       } else {
         const auto life = dice.Below(4) == 0 ? 10 * dice.Moment() : kAges;
-        fibers.push_back(Spawn({.deadline = life}, actor));
+        const auto priority = static_cast<Priority>(dice.Below(4));
+        fibers.push_back(
+            Spawn({.deadline = life, .priority = priority}, actor));
       }
     }
     for (Fiber<>& fiber : fibers) {

@@ -206,6 +206,8 @@ void AddTable(Suite& suite, const Twins& twins, const Section& section,
   if (flood) {
     table.metrics.push_back(kThreads);
     table.Add("baton", OnMainThread(Bind(twins.ours, TakeInScope, section)));
+    table.Add("standard, on fibers",
+              OnMainThread(Bind(twins.standard, TakeInScope, section)));
     table.Add("standard, pool",
               Bind(twins.standard, TakeInPool<kThreadPerCpu>, section));
     table.Add("standard, pool of 16",

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
 #include "tools/bench/peers/go.h"
 #include "tools/bench/peers/threads.h"
 #include "tools/bench/suites/fibers.h"
@@ -53,6 +54,56 @@ Table MutexTable(const char* name, const char* title, const Contention& work) {
   return table;
 }
 
+struct AbslMonitor {
+  void Wait() { changed.Wait(&mutex); }
+
+  absl::Mutex mutex;
+  absl::CondVar changed;
+};
+
+struct BatonMonitor {
+  void Wait() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
+    Must(changed.Wait(mutex));
+  }
+
+  Mutex mutex;
+  CondVar changed;
+};
+
+// Abseil has deprecated the only spellings that its older releases have.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+template <class Monitor>
+Sample PingPong(Team team) {
+  constexpr int kRounds = 5'000;
+  Monitor monitor;
+  int turn = 0;
+  return team(2, 2 * kRounds, [&](int self) {
+    for (int i = 0; i < kRounds; ++i) {
+      monitor.mutex.Lock();
+      while (turn != self) monitor.Wait();
+      turn = 1 - self;
+      monitor.mutex.Unlock();
+      monitor.changed.Signal();
+    }
+  });
+}
+#pragma GCC diagnostic pop
+
+// This program is linked with the hooks of docs/abseil.md.
+Table PingPongTable() {
+  Table table{"ping-pong",
+              "Two take turns, under a mutex and a condition variable: one turn",
+              {kTime, kCpu, kSwitches}};
+  table.Add("baton Mutex",
+            InFiber([] { return PingPong<BatonMonitor>(MeasureFiberTeam); }));
+  table.Add("absl::Mutex, fibers",
+            InFiber([] { return PingPong<AbslMonitor>(MeasureFiberTeam); }));
+  table.Add("absl::Mutex, threads",
+            [] { return PingPong<AbslMonitor>(MeasureThreadTeam); });
+  return table;
+}
+
 Table QueueTable() {
   constexpr int kPairs = 4;
   constexpr int kValues = 50'000;
@@ -101,11 +152,14 @@ Suite SyncSuite(const Settings& /*settings*/) {
                             "64 contenders, with 50 multiplications inside the "
                             "lock and 50 outside: one turn",
                             {.size = 64, .rounds = 10'000, .spins = 50}),
-                 QueueTable()},
+                 PingPongTable(), QueueTable()},
       .targets = {AtMost(1.2, "Mutex / std::mutex, uncontended",
                          against_std("uncontended")),
                   AtMost(1, "Mutex / std::mutex, 64 contenders",
                          against_std("contended")),
+                  AtMost(1.3, "absl::Mutex on fibers / Mutex, ping-pong",
+                         Ratio({"ping-pong", "absl::Mutex, fibers"},
+                               {"ping-pong", "baton Mutex"})),
                   AtLeast(2, "mutex and condition variables / Channel",
                           Ratio({"channel", "mutex and condition variables"},
                                 {"channel", "baton Channel"}))}};
