@@ -89,7 +89,7 @@ class Locked : public WakeList {
 
 // One thing to wait for at one source.
 struct Operation {
-  Lock* lock = nullptr;  // Null: never ready.
+  Lock* lock = nullptr;  // Null: ready from `ready_at` on.
   WaitQueue* queue = nullptr;
   // Runs under `lock`. Completes the operation and returns true, or returns
   // false, and the waiter joins `queue`. Must not throw.
@@ -101,6 +101,7 @@ struct Operation {
   // `attempt` only looks, so it may run twice. Such a lock is held by itself or
   // innermost, never around another case's attempt, which may run users' code.
   bool passive = false;
+  Deadline ready_at = {};
 };
 
 // A waiter's place in one queue. It lives on the waiter's stack.
@@ -120,6 +121,8 @@ class WaitQueue : public List<WaitNode> {
   const Operation* Claim(WakeList& wake) {
     return empty() ? nullptr : ClaimFront(wake);
   }
+  // The same for one node, wherever it is. Returns whether it won the waiter.
+  BATON_API bool ClaimNode(WaitNode* node, WakeList& wake);
 
  private:
   BATON_API const Operation* ClaimFront(WakeList& wake);
@@ -160,6 +163,7 @@ struct WaitOptions {
   WaitReason reason = WaitReason::kNone;
   Deadline deadline = {};
   bool cancellable = true;
+  bool in_front = false;  // Joins its queues ahead of the other waiters.
 };
 
 // Commits the lowest ready case, waiting for one if need be, and returns its
@@ -176,6 +180,10 @@ inline int Wait(const Operation& operation, const WaitOptions& options) {
 // kWaitCancelled, kWaitExpired or 0: what a fast path checks before it skips
 // Wait.
 BATON_API int Interruption();
+
+// Whether the caller is a fiber in the program's own code, outside any
+// BlockingRegion, and not in the child of a fork.
+BATON_API bool MayPark();
 
 // OK for an index; otherwise Cancelled or DeadlineExceeded.
 BATON_API absl::Status WaitError(int result);
