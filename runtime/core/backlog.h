@@ -27,7 +27,8 @@ class Backlog {
   // Only while nothing is open or withheld.
   void Reset(int64_t slice);
 
-  bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
+  int64_t size() const { return size_.load(std::memory_order_relaxed); }
+  bool empty() const { return size() == 0; }
 
   int Opened(Kind kind, int64_t now);
   void Closed(int lane, int64_t now);

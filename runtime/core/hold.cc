@@ -47,6 +47,7 @@ Hold Hold::Retake(Slot& slot, uint64_t run, const Pulse& pulse) {
   if (!ToScheduling(slot, run)) return {};
   Worker& holder = *slot.holder.load(kRelaxed);
   holder.long_run.pulse = pulse.Unjudged();
+  holder.long_run.first_cpu_time = pulse.cpu_time();
   slot.loose.Add(holder);
   holder.state.store(FiberState::kRetaken, kRelaxed);
   // In the modes that stop fibers, it queues for a slot at its next baton call.
@@ -77,6 +78,7 @@ void Hold::BeginLoose(Worker& worker) {
   const uint64_t run = NextRun(*slot_, worker, FiberState::kRetaken);
   slot_->word.store(MakeWord(EpochOf(run), SlotState::kScheduling), kRelaxed);
   worker.long_run.pulse = pulse;
+  worker.long_run.first_cpu_time = pulse.cpu_time();
   slot_->loose.Add(worker);
 }
 

@@ -25,6 +25,7 @@ class Pulse {
 
   Reading last() const { return last_; }
   int64_t time() const { return time_; }
+  int64_t cpu_time() const { return cpu_time_; }
   void Correct() { last_ = kComputing; }
   Pulse Unjudged() const { return {cpu_time_, time_}; }
 

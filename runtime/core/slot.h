@@ -93,8 +93,8 @@ class Slot {
   std::atomic<bool> summoning{false};  // A thread is in the call that wakes it.
   std::atomic<int64_t> polled_at{0};
   std::atomic<int64_t> fed_at{0};  // By a thread on its CPU, while it was idle.
-  std::atomic<int64_t> draining_at{0};  // Its holder was seen to be runnable.
   std::atomic<int64_t> loose_judged_at{0};
+  std::atomic<int64_t> loose_computed_at{0};  // And did not just wait to.
   std::atomic<uint64_t> last_long_run{0};
   std::atomic<int64_t> last_long_run_at{0};
 

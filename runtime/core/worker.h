@@ -89,6 +89,7 @@ struct StopRequest {
 // thread's own.
 struct LongRun {
   Pulse pulse;
+  int64_t first_cpu_time = 0;  // Its clock, when it became loose.
   int64_t computing_since = 0;
   int64_t kernel_slice = 0;    // Zero unless it has been lengthened.
   Slot* counted_on = nullptr;  // Whose backlog counts it as open,

@@ -5,7 +5,6 @@
 #define BATON_RUNTIME_POLICY_PARAMS_H_
 
 #include <cstdint>
-#include "runtime/policy/knob.h"
 
 namespace baton::internal {
 
@@ -62,8 +61,8 @@ inline constexpr int kMostFollowers = kFollowers * kFollowers;
 // EEVDF runs the eligible thread with the earliest deadline, which is its
 // virtual time plus its slice, and from Linux 6.12 a shorter slice preempts a
 // longer. So baton's threads have the shortest that the kernel grants, and long
-// runners up to the second of these. A wake-up that is passed over waits for one
-// short slice: at 300 us the p99 was a fifth to a half higher. Beside four
+// runners up to the second of these. A wake-up that is passed over waits for
+// one short slice: at 300 us the p99 was a fifth to a half higher. Beside four
 // runners, 2% of wake-ups were over 300 us late at the kernel's default, and
 // 0.2% at 20 ms.
 inline constexpr int64_t kShortKernelSlice = 100'000;

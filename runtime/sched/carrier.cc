@@ -31,26 +31,22 @@ bool WorthTaking(Slot& slot) {
       {.wary = slot.wary(),
        .overran = now - slot.run_start.load(std::memory_order_relaxed) >=
                   PeriodOf(runtime.config->slice),
-       .holder_is_high = slot.priority.load(std::memory_order_relaxed) == Priority::kHigh,
+       .holder_is_high =
+           slot.priority.load(std::memory_order_relaxed) == Priority::kHigh,
        .work_waits = NewWorkWaits(slot, now) || thread_pool.DeferredMayStart(),
        .high_work_waits = slot.queues.HasHigh()});
 }
 
-// Whether the holder is working through a long queue, and has only been pushed
-// off its CPU. Another thread would get through that no sooner, and the two
-// would make each other's runs look long.
-bool IsDraining(Slot& slot, pid_t holder, int64_t now) {
-  const int64_t period = PeriodOf(runtime.config->slice);
-  if (slot.queues.normal.jobs.size() < kFollowers || slot.queues.HasHigh() ||
-      now - slot.run_start.load(std::memory_order_relaxed) >= period * KNOB(DP,1)) {
+// A holder that is working through a long queue may only have been pushed off
+// its CPU. Another thread would get through that no sooner, and the two would
+// make each other's runs look long. So then the slot becomes calm.
+bool CalmIfDraining(Slot& slot, pid_t holder) {
+  if (slot.queues.normal.jobs.size() + slot.backlog.size() < kFollowers ||
+      slot.queues.HasHigh() || slot.contended.load(std::memory_order_relaxed) ||
+      !ProvesRunnable(slot, holder)) {
     return false;
   }
-  if (now - slot.draining_at.load(std::memory_order_relaxed) < period) {
-    return true;
-  }
-  if (!ProvesRunnable(slot, holder)) return false;
-  slot.draining_at.store(now, std::memory_order_relaxed);
-  slot.no_sentinel.store(true, std::memory_order_relaxed);
+  slot.wary_until.store(0, std::memory_order_relaxed);
   return true;
 }
 
@@ -66,7 +62,7 @@ Hold Displace(Slot& slot, uint64_t run) {
     return {};
   }
   const int64_t now = kernel::Now();
-  if (KNOB(DRAIN,1) && IsDraining(slot, tid, now)) return {};
+  if (CalmIfDraining(slot, tid)) return {};
   // Admission must hear of long jobs even while the watchdog is passed over.
   if (slot.loose.count(Pulse::kUnknown) > kFreelyOpen)
     JudgeLoose(slot, Pulse::kUnknown, 1, now);
@@ -134,7 +130,7 @@ bool JoinFollowers(Slot& slot, bool returning) {
 void Demote(Worker& self) {
   if (std::exchange(self.demoted, true)) return;
   kernel::SetKernelSlice(0, kLongKernelSlice);
-    std::ignore = nice(kBackgroundNice);  // On Linux, for this thread alone.
+  std::ignore = nice(kBackgroundNice);  // On Linux, for this thread alone.
 }
 
 // What a worker does from one sleep in a cache to the next.

@@ -20,7 +20,8 @@ void TakePulse(Slot& slot, Sighting& one, Pulse::Reading seen, int64_t now) {
       seen == Pulse::kComputing && slot.loose.count(seen) > kFreelyOpen;
   one.pulse.Take(tid, now, exact);
   if (seen != Pulse::kUnknown || one.pulse.last() == Pulse::kComputing) return;
-  const bool matters = !slot.queues.normal.jobs.empty() || !slot.backlog.empty();
+  const bool matters =
+      !slot.queues.normal.jobs.empty() || !slot.backlog.empty();
   if (!one.worker->arrived.load(std::memory_order_relaxed) ||
       (matters && ProvesRunnable(slot, tid))) {
     one.pulse.Correct();
@@ -81,6 +82,10 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
     if (long_run.computing_since == 0) {
       long_run.computing_since = now;
       slot.counters.Add(Counter::kPreemptions);
+    }
+    if (one.pulse.cpu_time() - long_run.first_cpu_time >=
+        PeriodOf(runtime.config->slice)) {
+      slot.loose_computed_at.store(now, std::memory_order_relaxed);
     }
     CountAsLong(worker, slot, now);
     kernel_slice = KernelSliceAfter(now - long_run.computing_since);

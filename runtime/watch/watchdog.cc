@@ -44,8 +44,8 @@ class Watchdog {
       Collector collector(slot_);
       collector.FireTimers(now_);
       if (!slot_.queues.HasNew() || RunQueues::uses_high()) {
-collector.PollIfDue(now_, period_ / 2);
-}
+        collector.PollIfDue(now_, period_ / 2);
+      }
     }
     WatchLoose();
     UpdateWariness();
@@ -61,11 +61,13 @@ collector.PollIfDue(now_, period_ / 2);
     JudgeLoose(slot_, Pulse::kComputing, 1, now_);
     JudgeLoose(slot_, Pulse::kAsleep, kFollowers, now_);
     const uint64_t handoffs = slot_.counters.Get(Counter::kHandoffs);
-    const bool roams = ShouldRoam(
-        std::max(contended_until_,
-                 slot_.loose_judged_at.load(kRelaxed) + kWaryTime) > now_,
-        handoffs - std::exchange(handoffs_then_, handoffs),
-        now_ - recheck_at_ + kCalmPeriod);
+    const bool roams =
+        ShouldRoam(std::max(slot_.loose_computed_at.load(kRelaxed),
+                            slot_.loose_judged_at.load(kRelaxed)) +
+                           kWaryTime >
+                       now_,
+                   handoffs - std::exchange(handoffs_then_, handoffs),
+                   now_ - recheck_at_ + kCalmPeriod);
     slot_.roaming.store(
         roams && config_.pinning == Pinning::kAuto && !config_.stops_fibers(),
         kRelaxed);
@@ -79,16 +81,20 @@ collector.PollIfDue(now_, period_ / 2);
     pulse_of_ = &holder;
     handoffs_ = handoffs;
     const int64_t age = now_ - slot_.run_start.load(kRelaxed);
-    const bool on_spare_time = slot_.on_spare_time.load(kRelaxed) || Outranked(slot_);
+    const bool on_spare_time =
+        slot_.on_spare_time.load(kRelaxed) || Outranked(slot_);
     // A slice that is nearly over counts as over, to save a look.
     const int64_t slack = period_ / 4;
     if (age + slack < period_ && !on_spare_time) return WatchShortRuns(holder);
 
     slot_.queues.next.Offer();
     // Background work is no reason to stop a fiber, until its turn comes.
-    const bool lower = config_.stops_fibers() && slot_.priority.load(kRelaxed) != Priority::kBackground;
+    const bool lower = config_.stops_fibers() &&
+                       slot_.priority.load(kRelaxed) != Priority::kBackground;
     const bool new_work =
-        (lower ? ForegroundWorkWaits(slot_, now_) : NewWorkWaits(slot_, now_) || !slot_.queues.preempted.empty()) ||
+        (lower
+             ? ForegroundWorkWaits(slot_, now_)
+             : NewWorkWaits(slot_, now_) || !slot_.queues.preempted.empty()) ||
         FindVictim(slot_, [](Slot& other) {
           return other.queues.HasStealable() && other.queues.HasNew();
         }) != nullptr;
@@ -162,13 +168,14 @@ collector.PollIfDue(now_, period_ / 2);
 
   void UpdateWariness() {
     int64_t until = slot_.wary_until.load(kRelaxed);
-    if (slot_.loose.count(Pulse::kComputing) != 0) {
-      contended_until_ = now_ + kWaryTime;
-      slot_.wary_until.store(contended_until_, kRelaxed);
+    const int64_t contended_until =
+        slot_.loose_computed_at.load(kRelaxed) + kWaryTime;
+    if (contended_until > std::max(until, now_)) {
+      slot_.wary_until.store(contended_until, kRelaxed);
     } else if (until != 0 && until <= now_) {
       slot_.wary_until.compare_exchange_strong(until, 0, kRelaxed);
     }
-    slot_.contended.store(now_ < contended_until_, kRelaxed);
+    slot_.contended.store(now_ < contended_until, kRelaxed);
   }
 
   void SeeToWork() {
@@ -288,7 +295,6 @@ collector.PollIfDue(now_, period_ / 2);
   Stopper stopper_;
   uint32_t placement_ = 0;
   uint64_t paced_epoch_ = 0;
-  int64_t contended_until_ = 0;
   int64_t recheck_at_ = 0;
   uint64_t handoffs_then_ = 0;  // At the last recheck.
 
