@@ -85,6 +85,7 @@ class JobQueue {
 
 // For the high or the normal class.
 struct ClassQueues {
+  int64_t size() const { return woken.size() + jobs.size(); }
   bool empty() const { return woken.empty() && jobs.empty() && joins.empty(); }
 
   WorkerList woken;  // First in, first out.

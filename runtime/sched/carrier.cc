@@ -41,7 +41,7 @@ bool WorthTaking(Slot& slot) {
 // its CPU. Another thread would get through that no sooner, and the two would
 // make each other's runs look long. So then the slot becomes calm.
 bool CalmIfDraining(Slot& slot, pid_t holder) {
-  if (slot.queues.normal.jobs.size() + slot.backlog.size() < kFollowers ||
+  if (slot.queues.normal.size() + slot.backlog.size() < kFollowers ||
       slot.queues.HasHigh() || slot.contended.load(std::memory_order_relaxed) ||
       !ProvesRunnable(slot, holder)) {
     return false;

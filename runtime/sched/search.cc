@@ -167,10 +167,11 @@ bool Collector::PollIfDue(int64_t now, int64_t interval) {
 }
 
 void Collector::Await(int64_t until) {
-  // A wary slot leaves further events to the kernel, which wakes a follower for
-  // each. But only here can they be put in order of class.
-  poller.load()->Poll(slot_.index, until,
-                      until == 0 || !slot_.wary() || RunQueues::uses_high());
+  // Beside long runners further events are left to the kernel, which wakes a
+  // follower for each. But only here can they be put in order of class.
+  const bool batch = until == 0 || RunQueues::uses_high() ||
+                     !slot_.contended.load(std::memory_order_relaxed);
+  poller.load()->Poll(slot_.index, until, batch);
   slot_.polled_at.store(kernel::Now(), std::memory_order_relaxed);
 }
 
