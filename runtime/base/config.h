@@ -18,6 +18,8 @@ namespace baton::internal {
 struct Config {
   // Whether an overrunning fiber is stopped. If not, it only loses its slot.
   bool stops_fibers() const { return preemption != Preemption::kAuto; }
+  // Whether a holder is pinned even while that gains nothing.
+  bool always_pins() const { return pinning == Pinning::kOn || stops_fibers(); }
 
   int slots = 0;       // At the start.
   int most_slots = 0;  // If not zero, their number follows the CPUs up to this.

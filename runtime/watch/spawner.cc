@@ -8,8 +8,10 @@
 #include <cstring>
 #include <new>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "kernel_shim/futex.h"
 #include "kernel_shim/limits.h"
@@ -38,6 +40,9 @@ sigset_t fiber_signal_mask;
 constinit std::atomic<int> helpers{0};
 constinit std::atomic<int> outliving{0};
 
+// Those whose fiber has ended them, by pthread_exit or pthread_cancel.
+constinit WorkerList exited;
+
 // A child may have asked for a signal when its parent dies (PR_SET_PDEATHSIG),
 // by which the kernel means the thread that started it.
 void OutliveChildren(Worker& self) {
@@ -56,7 +61,12 @@ void WorkerMain(void* argument) {
   kernel::NameThisThread(kWorkerName);
   if (kLower) kernel::ShiftRealTimePriority(-1);
   pthread_sigmask(SIG_SETMASK, &fiber_signal_mask, nullptr);
+  absl::Cleanup unwinding = [&self] {
+    exited.PushBack(&self);
+    runtime.spawner_permit.Resume();
+  };
   CarryFibers(self);
+  std::move(unwinding).Cancel();
   OutliveChildren(self);
 }
 
@@ -142,6 +152,7 @@ class Spawner {
     helpers.store(0);
     StopWatchdogs();
     for (kernel::Permit pause; Threads() != 0;) {
+      CollectExited();
       RecallFollowers([](const Slot&) { return 0; });
       ForEachCache([&](WorkerList& cache) {
         while (Worker* worker = cache.PopFront()) Retire(worker);
@@ -195,6 +206,7 @@ class Spawner {
 
   // Creates threads until enough are idle. False if fibers are left waiting.
   bool Supply() {
+    CollectExited();
     for (Slot* retired : runtime.slots().subspan(runtime.live_slots())) {
       while (Worker* worker = retired->cache.PopFront()) {
         thread_pool.Put(*worker, nullptr);
@@ -297,22 +309,39 @@ class Spawner {
     worker->permit.Resume();
   }
 
-  // `worker` has been taken from a cache. It is joined later, since the
-  // destructors of its thread_local objects, and its children, take any time.
+  // `worker` has been taken from a cache.
   void Retire(Worker* worker) {
-    std::erase(starting_, worker);
+    JoinLater(worker);
     Send(worker, Worker::Errand::kRetire);
+  }
+
+  // The destructors of its thread_local objects, and its children, may take any
+  // time.
+  void JoinLater(Worker* worker) {
+    std::erase(starting_, worker);
     retiring_.push_back(worker);
     runtime.threads.fetch_sub(1, std::memory_order_relaxed);
   }
 
-  // Returns how long to pause before the next time.
-  int64_t Housekeep(int64_t now) {
+  // Joins at once what it can, or fibers that each end their thread would pile
+  // up stacks between reviews.
+  void CollectExited() {
+    if (exited.empty()) return;
+    while (Worker* worker = exited.PopFront()) JoinLater(worker);
+    JoinEnded();
+  }
+
+  void JoinEnded() {
     std::erase_if(retiring_, [&](Worker* worker) {
       if (!worker->thread.TryJoin()) return false;
       unused_.push_back(worker);
       return true;
     });
+  }
+
+  // Returns how long to pause before the next time.
+  int64_t Housekeep(int64_t now) {
+    JoinEnded();
     if (hash_thread_.started()) hash_thread_.TryJoin();
     if (!reported_quota_ && kernel::TickSignal::QuotaWasSpent()) {
       reported_quota_ = true;
@@ -344,7 +373,9 @@ class Spawner {
   // Retires threads that have long been idle, and trims the stacks of the few
   // that stay.
   void Sweep(int64_t now) {
-    int excess = std::max(IdleThreads() - SparesWanted(runtime.live_slots()), 0) + thread_pool.demoted().size();
+    int excess =
+        std::max(IdleThreads() - SparesWanted(runtime.live_slots()), 0) +
+        thread_pool.demoted().size();
     const auto needs_tidying = [&](List<Worker>& list) -> Worker* {
       for (Worker* worker = list.front(); worker != nullptr;
            worker = list.After(worker)) {
