@@ -67,16 +67,6 @@ std::string Contents(int fd) {
   return text;
 }
 
-void Judge(const Outcome& outcome) {
-  if (outcome.exit_code == kSkipped) {
-    constexpr std::string_view kMark = ": Skipped\n";
-    GTEST_SKIP() << outcome.output.substr(outcome.output.rfind(kMark) +
-                                          kMark.size());
-  }
-  if (outcome.exit_code != 0) FAIL() << outcome;
-  std::fputs(outcome.output.c_str(), stdout);
-}
-
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
@@ -112,6 +102,16 @@ Outcome RunChild(absl::FunctionRef<void()> body, absl::Duration timeout) {
   outcome.output = Contents(log);
   close(log);
   return outcome;
+}
+
+void Judge(const Outcome& outcome) {
+  if (outcome.exit_code == kSkipped) {
+    constexpr std::string_view kMark = ": Skipped\n";
+    GTEST_SKIP() << outcome.output.substr(outcome.output.rfind(kMark) +
+                                          kMark.size());
+  }
+  if (outcome.exit_code != 0) FAIL() << outcome;
+  std::fputs(outcome.output.c_str(), stdout);
 }
 
 std::string InChild(absl::FunctionRef<void()> body, absl::Duration timeout) {

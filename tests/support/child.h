@@ -47,8 +47,10 @@ std::ostream& operator<<(std::ostream& out, const Outcome& outcome);
 Outcome RunChild(absl::FunctionRef<void()> body,
                  absl::Duration timeout = kHangTimeout);
 
-// RunChild, and the current test fails or skips if the child did. Returns the
-// child's output.
+// The current test fails or skips if the child did.
+void Judge(const Outcome& outcome);
+
+// RunChild and Judge. Returns the child's output.
 std::string InChild(absl::FunctionRef<void()> body,
                     absl::Duration timeout = kHangTimeout);
 
