@@ -25,6 +25,17 @@ void Backlog::Branched(Kind kind, int64_t now) {
   admission_.Branched(kind, now);
 }
 
+int Backlog::Piled(Kind kind, int64_t now) {
+  const Guard guard(lock_);
+  in_use_.store(true, std::memory_order_relaxed);
+  return admission_.Piled(kind, now);
+}
+
+void Backlog::Unpiled(int lane, int64_t waited) {
+  const Guard guard(lock_);
+  admission_.Unpiled(lane, waited);
+}
+
 bool Backlog::WithholdLocked(Job* entry, int joins, int64_t now) {
   const Guard guard(lock_);
   const int lane = admission_.Withhold(KindOf(*entry), joins, now);
@@ -52,13 +63,21 @@ void Backlog::WithholdBackground(Job* entry) {
 Job* Backlog::ReleaseBackground(int64_t now) {
   const Guard guard(lock_);
   if (background_.empty() || now < admission_.background_due()) return nullptr;
-  if (!IsStale(background_.front())) admission_.BackgroundStarted(now);
+  if (!IsStale(background_.front())) {
+admission_.BackgroundStarted(now);
+admission_.BackgroundRunBegan(now);
+}
   return Pop(background_);
 }
 
-void Backlog::SetBackgroundFresh(bool fresh) {
+void Backlog::BackgroundRunBegan(int64_t now) {
   const Guard guard(lock_);
-  admission_.set_background_fresh(fresh);
+  admission_.BackgroundRunBegan(now);
+}
+
+void Backlog::NoBackgroundRunIsFresh() {
+  const Guard guard(lock_);
+  admission_.NoBackgroundRunIsFresh();
 }
 
 Job* Backlog::StealFor(Backlog& thief, int64_t now) {
