@@ -32,6 +32,9 @@
 #include "runtime/watch/spawner.h"
 
 namespace baton::internal {
+
+constinit std::atomic<bool> poller_lost{false};
+
 namespace {
 
 constexpr char kForkedMessage[] =

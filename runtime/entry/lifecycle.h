@@ -30,7 +30,7 @@ class RuntimeUse {
 
 // Set by the poller, for good. Threads may be left waiting in it, so the
 // runtime cannot stop.
-inline constinit std::atomic<bool> poller_lost{false};
+extern std::atomic<bool> poller_lost;
 inline constexpr char kPollerLostMessage[] =
     "the program closed baton's epoll descriptors while they were in use, so "
     "no Socket works any more; close descriptors before the first Socket is "
