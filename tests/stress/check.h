@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "baton/deadline.h"
+#include "baton/priority.h"
 
 namespace baton::stress {
 
@@ -55,6 +56,15 @@ class Random {
     if (OneIn(2)) return {};
     return OneIn(4) ? absl::ZeroDuration() : Micros(300);
   }
+
+  Priority AnyClass() { return static_cast<Priority>(Between(1, 3)); }
+  // Half of the time kInherit, and always so unless `mixes_classes`.
+  Priority AnyPriority() {
+    const Priority priority = AnyClass();
+    return OneIn(2) && mixes_classes ? priority : Priority::kInherit;
+  }
+
+  static inline bool mixes_classes = false;  // Written between rounds.
 
  private:
   uint64_t state_;

@@ -55,6 +55,7 @@ struct Round {
   int number;
   Options options;
   ChaosOptions chaos;
+  bool mixes_classes;
   Random random;
 };
 
@@ -82,7 +83,8 @@ Round PlanRound(uint64_t seed, int number) {
       .failing_threads = random.OneIn(2),
       .resizing = options.slots == 0 || random.OneIn(4),
   };
-  return {number, options, chaos, random};
+  const bool mixes_classes = !random.OneIn(3);
+  return {number, options, chaos, mixes_classes, random};
 }
 
 std::string Describe(const Round& round) {
@@ -96,6 +98,7 @@ std::string Describe(const Round& round) {
       " preemption=", kPreemptions[static_cast<int>(options.preemption)],
       " pinning=", kPinnings[static_cast<int>(options.pinning)],
       " max_threads=", options.max_threads,
+      round.mixes_classes ? " priorities" : "",
       chaos.delay_one_in > 0 ? absl::StrCat(" delays=1/", chaos.delay_one_in)
                              : "",
       chaos.signals ? " signals" : "", chaos.migration ? " migration" : "",
@@ -165,7 +168,9 @@ void Drive(Round& round, const std::vector<Scenario>& scenarios, Deadline end,
       drivers[i].Run(scenarios, end, random);
     };
     if (i < kFiberDrivers) {
-      fibers.push_back(Spawn({.name = absl::StrCat("driver ", i)}, run));
+      fibers.push_back(Spawn({.name = absl::StrCat("driver ", i),
+                              .priority = round.random.AnyPriority()},
+                             run));
     } else {
       threads.emplace_back(run);
     }
@@ -177,6 +182,7 @@ Outcome RunRound(Round round, const std::vector<Scenario>& scenarios,
                  absl::Duration length) {
   Outcome outcome;
   Drivers drivers;
+  Random::mixes_classes = round.mixes_classes;
   {
     const HangDetector detector(length + absl::GetFlag(FLAGS_patience),
                                 drivers);
@@ -223,8 +229,8 @@ void CheckFlat(const std::vector<Resources>& idle) {
 std::vector<Scenario> ChooseScenarios(const std::string& only) {
   std::vector<Scenario> chosen;
   std::string names;
-  for (const auto& group :
-       {TaskScenarios(), SyncScenarios(), SocketScenarios()}) {
+  for (const auto& group : {TaskScenarios(), SyncScenarios(), SocketScenarios(),
+                            PriorityScenarios()}) {
     for (const Scenario& scenario : group) {
       absl::StrAppend(&names, " ", scenario.name);
       if (only.empty() || only == scenario.name) chosen.push_back(scenario);

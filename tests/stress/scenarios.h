@@ -19,6 +19,7 @@ struct Scenario {
 std::vector<Scenario> TaskScenarios();
 std::vector<Scenario> SyncScenarios();
 std::vector<Scenario> SocketScenarios();
+std::vector<Scenario> PriorityScenarios();
 
 }  // namespace baton::stress
 

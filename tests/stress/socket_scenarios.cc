@@ -66,7 +66,7 @@ void Stream(Random& random) {
   Socket listener = Listener(random);
   const std::string address = listener.LocalAddress().value();
   const std::string data = Noise(random, 600'000);
-  Fiber<> writer = Spawn([&] {
+  Fiber<> writer = Spawn({.priority = random.AnyPriority()}, [&] {
     Socket socket = Opened(Socket::Connect(address));
     STRESS_CHECK_OK(Select({socket.OnWritable()}).status());
     STRESS_CHECK_OK(socket.Write(data));
@@ -103,7 +103,8 @@ void EchoServer(Random& random) {
   const std::string address = listener.LocalAddress().value();
   const int clients = random.Between(1, 5);
   const ServeOptions options = {.max_connections = random.Below(4),
-                                .max_concurrency = random.Below(4)};
+                                .max_concurrency = random.Below(4),
+                                .priority = random.AnyPriority()};
   int connections = 0;
   Fiber<absl::Status> server = Spawn([&, own = random.Fork()]() mutable {
     const auto per_connection = [&]() -> Handler {
@@ -123,14 +124,15 @@ void EchoServer(Random& random) {
   });
   Scope scope;
   for (int i = 0; i < clients; ++i) {
-    scope.Spawn([&, own = random.Fork()]() mutable {
-      Socket socket = Opened(Socket::Connect(address));
-      for (int request = own.Below(6); request >= 0; --request) {
-        const std::string data = Noise(own, 1500);
-        STRESS_CHECK_OK(socket.Write(data));
-        Expect(socket, data, own);
-      }
-    });
+    scope.Spawn({.priority = random.AnyPriority()},
+                [&, own = random.Fork()]() mutable {
+                  Socket socket = Opened(Socket::Connect(address));
+                  for (int request = own.Below(6); request >= 0; --request) {
+                    const std::string data = Noise(own, 1500);
+                    STRESS_CHECK_OK(socket.Write(data));
+                    Expect(socket, data, own);
+                  }
+                });
   }
   STRESS_CHECK_OK(scope.Join());
   server.Cancel();

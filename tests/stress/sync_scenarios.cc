@@ -22,7 +22,8 @@ template <class F>
 void Together(int count, Random& random, F body) {
   Scope scope;
   for (int i = 1; i <= count; ++i) {
-    scope.Spawn([&body, i, own = random.Fork()]() mutable { body(i, own); });
+    scope.Spawn({.priority = random.AnyPriority()},
+                [&body, i, own = random.Fork()]() mutable { body(i, own); });
   }
   body(0, random);
   STRESS_CHECK_OK(scope.Join());
@@ -35,7 +36,7 @@ void Channels(Random& random) {
   const int senders = random.Between(1, 4);
   Ledger settled("value", senders * kEach);
   Channel<Parcel> channel(random.OneIn(2) ? 0 : random.Between(1, 8));
-  Scope receiving;
+  Scope receiving({.priority = random.AnyPriority()});
   for (int i = random.Below(4); i >= 0; --i) {
     receiving.Spawn([&, own = random.Fork()]() mutable {
       std::vector<int> latest(senders, -1);
@@ -55,17 +56,19 @@ void Channels(Random& random) {
   }
   Scope sending;
   for (int sender = 0; sender < senders; ++sender) {
-    sending.Spawn([&, sender, own = random.Fork()]() mutable {
-      for (int i = 0; i < kEach; ++i) {
-        Parcel parcel = std::make_unique<int>(sender * kEach + i);
-        const bool sent =
-            channel.Send(std::move(parcel), own.AnyDeadline()).ok();
-        const int* kept = parcel.get();  // NOLINT(bugprone-use-after-move)
-        STRESS_CHECK(sent == (kept == nullptr));
-        if (!sent) settled.Mark(*kept);
-        Disturb(own);
-      }
-    });
+    sending.Spawn(
+        {.priority = random.AnyPriority()},
+        [&, sender, own = random.Fork()]() mutable {
+          for (int i = 0; i < kEach; ++i) {
+            Parcel parcel = std::make_unique<int>(sender * kEach + i);
+            const bool sent =
+                channel.Send(std::move(parcel), own.AnyDeadline()).ok();
+            const int* kept = parcel.get();  // NOLINT(bugprone-use-after-move)
+            STRESS_CHECK(sent == (kept == nullptr));
+            if (!sent) settled.Mark(*kept);
+            Disturb(own);
+          }
+        });
   }
   if (random.OneIn(2)) {
     baton::SleepFor(random.Micros(1000));
@@ -82,12 +85,13 @@ void Channels(Random& random) {
 void PingPong(Random& random) {
   Channel<int> there(random.Below(2));
   Channel<int> back(random.Below(2));
-  Fiber<> echo = Spawn([&, own = random.Fork()]() mutable {
-    for (int value : there) {
-      if (own.OneIn(4)) Disturb(own);
-      STRESS_CHECK_OK(back.Send(value + 1));
-    }
-  });
+  Fiber<> echo = Spawn({.priority = random.AnyPriority()},
+                       [&, own = random.Fork()]() mutable {
+                         for (int value : there) {
+                           if (own.OneIn(4)) Disturb(own);
+                           STRESS_CHECK_OK(back.Send(value + 1));
+                         }
+                       });
   for (int i = random.Below(100); i >= 0; --i) {
     STRESS_CHECK_OK(there.Send(i));
     STRESS_CHECK(back.Receive().value() == i + 1);
@@ -201,15 +205,16 @@ void Semaphores(Random& random) {
   std::atomic<int> inside = 0;
   Scope scope(random.AnyDeadline());
   for (int i = 0; i < 8; ++i) {
-    scope.Spawn([&, own = random.Fork()]() mutable {
-      for (int turn = 0; turn < 8; ++turn) {
-        if (!semaphore.Acquire(own.AnyDeadline()).ok()) continue;
-        STRESS_CHECK(inside.fetch_add(1) < permits);
-        Disturb(own);
-        inside.fetch_sub(1);
-        semaphore.Release();
-      }
-    });
+    scope.Spawn({.priority = random.AnyPriority()},
+                [&, own = random.Fork()]() mutable {
+                  for (int turn = 0; turn < 8; ++turn) {
+                    if (!semaphore.Acquire(own.AnyDeadline()).ok()) continue;
+                    STRESS_CHECK(inside.fetch_add(1) < permits);
+                    Disturb(own);
+                    inside.fetch_sub(1);
+                    semaphore.Release();
+                  }
+                });
   }
   scope.Join().IgnoreError();
   for (int i = 0; i < permits; ++i) STRESS_CHECK(semaphore.TryAcquire());
@@ -221,11 +226,12 @@ template <class T, class Signal, class Wait>
 void FreeAfterWait(std::unique_ptr<T> source, Random& random, Signal signal,
                    Wait wait) {
   int message = 0;
-  Fiber<> waker = Spawn([&, raw = source.get(), own = random.Fork()]() mutable {
-    Disturb(own);
-    message = 1;
-    signal(*raw);
-  });
+  Fiber<> waker = Spawn({.priority = random.AnyPriority()},
+                        [&, raw = source.get(), own = random.Fork()]() mutable {
+                          Disturb(own);
+                          message = 1;
+                          signal(*raw);
+                        });
   while (!wait(*source, random.AnyDeadline()).ok()) Yield();
   source.reset();
   STRESS_CHECK(message == 1);

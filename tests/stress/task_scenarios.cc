@@ -26,6 +26,7 @@ int SumTree(Ledger& leaves, int begin, int end, Random random) {
   }
   const int middle = random.Between(begin + 1, end - 1);
   Fiber<int> first = Spawn(
+      {.priority = random.AnyPriority()},
       [&, own = random.Fork()] { return SumTree(leaves, begin, middle, own); });
   Fiber<int> second = Spawn(
       [&, own = random.Fork()] { return SumTree(leaves, middle, end, own); });
@@ -44,7 +45,7 @@ void ForkJoin(Random& random) {
 // Enough fibers at once to overflow a ring.
 void Burst(Random& random) {
   Ledger ran("fiber", random.Between(1, 1500));
-  Scope scope;
+  Scope scope({.priority = random.AnyPriority()});
   for (int i = 0; i < ran.size(); ++i) {
     scope.Spawn([&, i, own = random.Fork()]() mutable {
       if (own.OneIn(30)) Disturb(own);
@@ -67,15 +68,16 @@ void Handles(Random& random) {
       ledger->Mark(i);
       closures.Done();
     };
-    Fiber<int> fiber =
-        Spawn({.name = "handle", .deadline = random.AnyDeadline()},
-              [&, i, own = random.Fork(),
-               guard = std::unique_ptr<Ledger, decltype(mark)>(
-                   &destroyed, mark)]() mutable {
-                Disturb(own);
-                ran.Mark(i);
-                return i;
-              });
+    Fiber<int> fiber = Spawn({.name = "handle",
+                              .deadline = random.AnyDeadline(),
+                              .priority = random.AnyPriority()},
+                             [&, i, own = random.Fork(),
+                              guard = std::unique_ptr<Ledger, decltype(mark)>(
+                                  &destroyed, mark)]() mutable {
+                               Disturb(own);
+                               ran.Mark(i);
+                               return i;
+                             });
     Disturb(random);
     if (random.OneIn(3)) fiber.Cancel();
     if (random.OneIn(3)) {
@@ -118,9 +120,10 @@ void WaitUntilCancelled(Ledger& woken, int node, Random random) {
   Scope children;
   for (int child : {2 * node + 1, 2 * node + 2}) {
     if (child >= woken.size()) continue;
-    children.Spawn([&woken, child, own = random.Fork()] {
-      WaitUntilCancelled(woken, child, own);
-    });
+    children.Spawn({.priority = random.AnyPriority()},
+                   [&woken, child, own = random.Fork()] {
+                     WaitUntilCancelled(woken, child, own);
+                   });
   }
   Disturb(random);
   switch (random.Below(5)) {
@@ -166,11 +169,12 @@ void CancelTree(Random& random) {
 void Timers(Random& random) {
   Scope scope;
   for (int i = random.Below(16); i >= 0; --i) {
-    scope.Spawn([duration = random.Micros(1500)] {
-      const Deadline earliest = duration;
-      STRESS_CHECK(baton::SleepFor(duration));
-      STRESS_CHECK(earliest.Remaining() == absl::ZeroDuration());
-    });
+    scope.Spawn({.priority = random.AnyPriority()},
+                [duration = random.Micros(1500)] {
+                  const Deadline earliest = duration;
+                  STRESS_CHECK(baton::SleepFor(duration));
+                  STRESS_CHECK(earliest.Remaining() == absl::ZeroDuration());
+                });
   }
   STRESS_CHECK_OK(scope.Join());
 }
@@ -178,13 +182,14 @@ void Timers(Random& random) {
 // The spinner can end only if it loses its slot to the other fiber.
 void Overrun(Random& random) {
   std::atomic<bool> stop = false;
-  Fiber<> spinner = Spawn([&, own = random.Fork()]() mutable {
-    while (!stop.load()) {
-      Burn(own.Micros(500));
-      Checkpoint();
-    }
-  });
-  Spawn([&, own = random.Fork()]() mutable {
+  Fiber<> spinner = Spawn({.priority = random.AnyPriority()},
+                          [&, own = random.Fork()]() mutable {
+                            while (!stop.load()) {
+                              Burn(own.Micros(500));
+                              Checkpoint();
+                            }
+                          });
+  Spawn({.priority = random.AnyPriority()}, [&, own = random.Fork()]() mutable {
     baton::SleepFor(own.Micros(500));
     stop.store(true);
   }).Join();
@@ -196,10 +201,11 @@ void BlockedOnFiber(Random& random) {
   int ends[2];
   STRESS_CHECK(pipe(ends) == 0);
   Fiber<> reader = Spawn([&, own = random.Fork()]() mutable {
-    Fiber<> writer = Spawn([&, own = own.Fork()]() mutable {
-      Disturb(own);
-      STRESS_CHECK(write(ends[1], "x", 1) == 1);
-    });
+    Fiber<> writer =
+        Spawn({.priority = own.AnyPriority()}, [&, own = own.Fork()]() mutable {
+          Disturb(own);
+          STRESS_CHECK(write(ends[1], "x", 1) == 1);
+        });
     char byte;
     while (read(ends[0], &byte, 1) != 1) STRESS_CHECK(errno == EINTR);
     Disturb(own);
@@ -250,6 +256,7 @@ void Executors(Random& random) {
   ExecutorOptions options;
   options.max_concurrency = limit;
   options.max_queued = random.Below(16);
+  options.priority = random.AnyPriority();
   Executor executor(options);
   STRESS_CHECK(executor.Submit([limit] { return limit; }).get() == limit);
   Scope clients;
@@ -280,7 +287,7 @@ void ForeignThread(Random& random) {
   if (random.OneIn(2)) region.emplace();
   std::thread thread([&, own = random.Fork()]() mutable {
     ForkJoin(own);
-    Spawn([&] { done.Notify(); }).Detach();
+    Spawn({.priority = own.AnyPriority()}, [&] { done.Notify(); }).Detach();
   });
   region.reset();
   STRESS_CHECK_OK(done.Wait());
