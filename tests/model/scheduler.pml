@@ -5,7 +5,8 @@
  *
  * Each slot has a watchdog and one idle worker, and each fiber has a thread.
  * Main chooses between two slots, and one with a socket, which is calm, wary or
- * at the thread limit.
+ * at the thread limit. Or one with none, where a fiber has an alarm of its own
+ * or is background work.
  *
  * Checked in every interleaving:
  *   - a slot has one Hold or one run, and only its holder ends that run;
@@ -55,6 +56,8 @@ byte slots;
 bool has_socket;
 bool wary;
 bool at_limit; /* The idle worker does not come back from its first summons. */
+bool has_alarm; /* WAITER's, until it has gone off. */
+byte background = NONE; /* The fiber whose runs are loose from their start. */
 
 byte state[SLOTS];
 byte holder[SLOTS] = NONE; /* The thread with its Hold or its run. */
@@ -77,6 +80,7 @@ byte copy[THREADS] = NONE;
 
 /* The program. WAITER parks. HOG wakes it, through the socket if there is one,
  * and then blocks or computes until it has ended; it may be asked to stop once.
+ * With an alarm, WAITER cannot count on HOG.
  * LATE's thread ignores its permit until both have ended. */
 #define WAITER 0
 #define HOG 1
@@ -102,6 +106,31 @@ inline Claim(s) {
     state[s] = SCHEDULING;
     holder[s] = me;
     hold = s
+  :: else
+  fi
+}
+
+inline NextRun() {
+  assert(holder[hold] == me && state[hold] == SCHEDULING);
+#ifndef WITHOUT_EPOCH
+  for (i : 0 .. THREADS - 1) {
+#ifdef WITHOUT_LOOSE_EPOCH /* The next run has the same word as a loose one. */
+    copy[i] = (copy[i] == hold && i != background -> NONE : copy[i])
+#else
+    copy[i] = (copy[i] == hold -> NONE : copy[i])
+#endif
+  }
+#endif
+  home[next] = hold;
+  copy[next] = hold
+}
+
+inline Wake(fiber) { assert(!permit[fiber]); permit[fiber] = true }
+
+/* ~LooseRuns, once the slot has been passed on. */
+inline WakeLoose() {
+  if
+  :: unwoken -> unwoken = false; Wake(background)
   :: else
   fi
 }
@@ -190,6 +219,7 @@ active [THREADS] proctype Thread() {
   byte slot = NONE; /* The slot that it is to announce or cover. */
   byte next = NONE;
   bool suspended = IS_FIBER;
+  bool unwoken; /* It has begun a run of `background`. */
   bool may_follow; /* Set by a summons, so Contend can tell that from a poll. */
 
   /* Each thread comes back here from the scheduler's code, at the end. */
@@ -221,6 +251,25 @@ end_Resume:
       park = UNPARKED
     }
     goto Unpark
+  :: d_step {
+      me == HOG && !suspended && step[HOG] == START && has_alarm ->
+      step[HOG] = WOKEN
+    }
+    goto end_Resume
+  :: d_step { /* Suspend times out, even if a run has begun for it. */
+      me == WAITER && has_alarm && suspended && step[WAITER] == WOKEN &&
+      !permit[WAITER] ->
+      has_alarm = false;
+      if
+      :: park == PARKED -> Add(WAITER, READY(home[WAITER]))
+      :: else
+      fi;
+      park = UNPARKED;
+#ifndef WITHOUT_ALARM_ANNOUNCE
+      slot = home[WAITER]
+#endif
+    }
+    goto Announce
   :: d_step {
       me == HOG && !suspended && step[HOG] == WOKEN &&
       NEW_WORK_WAITS(home[HOG]) && ticking[home[HOG]] && !has_socket ->
@@ -391,8 +440,8 @@ Announce:
    (!NEW_WORK_WAITS(hold) && list[fiber] == READY(1 - hold)))
 Dispatch:
   if
-  :: hold == NONE -> goto end_Resume
-  :: else
+  :: d_step { hold == NONE -> WakeLoose() } goto end_Resume
+  :: hold != NONE
   fi;
   if
   :: d_step { FINDS(WAITER) -> Take(WAITER) } goto Begin
@@ -428,26 +477,32 @@ Dispatch:
 
   /* And the rest of HandOff. */
 Begin:
-  atomic {
-    assert(holder[hold] == me && state[hold] == SCHEDULING);
-#ifndef WITHOUT_EPOCH
-    for (i : 0 .. THREADS - 1) { copy[i] = (copy[i] == hold -> NONE : copy[i]) }
-#endif
+  if
+  :: atomic { /* BeginLoose. The slot stays SCHEDULING, and goes to another. */
+      next == background ->
+      NextRun();
+      Add(next, LOOSE(hold));
+      unwoken = true;
+      next = NONE
+    }
+    goto Dispatch
+  :: atomic {
+      next != background ->
+      NextRun();
 #ifndef WITHOUT_BEGIN_BY_GRANTER
-    state[hold] = RUNNING;
+      state[hold] = RUNNING;
 #endif
-    holder[hold] = next;
-    home[next] = hold;
-    copy[next] = hold;
-    slot = hold;
-    hold = NONE
-  }
+      holder[hold] = next;
+      slot = hold;
+      hold = NONE
+    }
+  fi;
   d_step {
 #ifndef WITHOUT_COVER
     Cover(slot);
 #endif
-    assert(!permit[next]);
-    permit[next] = true;
+    Wake(next);
+    WakeLoose();
     slot = NONE;
     next = NONE
   }
@@ -462,6 +517,8 @@ active proctype Main() {
     :: slots = 1; has_socket = true; wary = true
     :: slots = 1; has_socket = true; at_limit = true
     :: slots = 2
+    :: slots = 1; has_alarm = true
+    :: slots = 1; background = WAITER
     fi;
     Add(WAITER, READY(0));
     Add(HOG, READY(0));

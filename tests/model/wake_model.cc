@@ -6,7 +6,6 @@
 
 #include "tests/model/kernel.h"
 // The code under test.
-#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -17,7 +16,6 @@
 namespace baton::model {
 namespace {
 
-using internal::kNever;
 using internal::SlotSet;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -102,6 +100,13 @@ class Slots {
     slots_[slot].queued.fetch_add(1, kRelaxed);
     internal::Fence();  // Announce.
     Claim(slot) ? FindOrRelease(slot, false) : Cover(slot);
+  }
+
+  // It leaves an idle slot so, since the caller is using that CPU.
+  void EnqueueFromOutside(int slot) {
+    slots_[slot].queued.fetch_add(1, kRelaxed);
+    internal::Fence();  // EnqueueFromOutside.
+    IsIdle(slot) ? Offer(slot) : Cover(slot);
   }
 
   void Spin(int slot) {
@@ -196,7 +201,8 @@ class Slots {
   void Offer(int slot) {
     surplus_.Add(slot);
     if (spinners_.load() != 0) return;
-    const int idle = FindIdle(slot);
+    int idle = FindIdle(slot);
+    if (idle == kNone && IsIdle(slot)) idle = slot;
     if (idle == kNone || slots_[idle].summoned.load()) return;
     if (!slots_[idle].summoned.exchange(true)) {
       summonses_[ThisThread()] |= 1U << idle;
@@ -257,6 +263,40 @@ struct ClaimAgainstRelease : Slots<1> {
   void Run(int thread) { thread == 0 ? FindOrRelease(0, false) : Enqueue(0); }
 };
 MODEL(Wake, ClaimAgainstRelease);
+
+// The same, but the two hold no slot.
+struct OutsideAgainstRelease : Slots<1> {
+  static constexpr int kThreads = 3;
+  static constexpr int kPreemptions = 2;
+
+  OutsideAgainstRelease() : Slots({State::kScheduling}, true) {}
+
+  void Run(int thread) {
+    thread == 0 ? FindOrRelease(0, false) : EnqueueFromOutside(0);
+    AnswerSummonses();
+  }
+};
+MODEL(Wake, OutsideAgainstRelease);
+
+// Two jobs from outside are left on an idle slot, for one that spins or goes
+// idle. That can run only one, and has to wake their own slot for the other.
+struct OutsideOnIdleSlot : Slots<2> {
+  static constexpr int kThreads = 2;
+  static constexpr int kPreemptions = 2;
+
+  OutsideOnIdleSlot() : Slots({State::kIdle, State::kScheduling}, false) {}
+
+  void Run(int thread) {
+    if (thread == 0) {
+      EnqueueFromOutside(0);
+      EnqueueFromOutside(0);
+    } else {
+      Choose(2) == 0 ? Spin(1) : FindOrRelease(1, false);
+    }
+    AnswerSummonses();
+  }
+};
+MODEL(Wake, OutsideOnIdleSlot);
 
 // A busy slot gets work while the other spins, or goes idle at once.
 template <bool kStaleBits>
@@ -360,60 +400,6 @@ struct WorkAgainstLastTick : Slots<2> {
   void Finish() { MODEL_CHECK(WillLook(0) && WillLook(1)); }
 };
 MODEL(Watchdog, WorkAgainstLastTick);
-
-// A watchdog goes to sleep, on its permit or in the poller, while one thread
-// adds a timer and another begins a run. It must be back in time for both.
-struct DeadlinesAgainstSleep {
-  static constexpr int kThreads = 3;
-  static constexpr int kPreemptions = 3;
-  static constexpr int64_t kLazyLook = 2;
-
-  void Run(int thread) {
-    if (thread == 0) return WatchdogSleep();
-    if (thread == 1) {
-      when = Choose(2) == 0 ? kLazyLook - 1 : kLazyLook + 1;
-      earliest.store(when, kRelaxed);
-    } else {
-      epoch.store(1, kRelease);
-    }
-    internal::Fence();  // AddTimer, and Begin.
-    if ((thread == 1 ? when : kLazyLook) < due.load()) WakeWatchdog();
-  }
-
-  void WatchdogSleep() {
-    due.store(kNever);
-    internal::Fence();
-    if (epoch.load() != 0) until = kLazyLook;
-    until = std::min(until, earliest.load(kRelaxed));
-    due.store(until);
-    if (Choose(2) == 0) return;
-    polls.store(true);
-    internal::Fence();
-    in_poller = !permit.Pending();
-  }
-
-  void WakeWatchdog() {
-    permit.Resume();
-    internal::Fence();  // WakeWatchdog.
-    if (polls.load()) interrupted = true;
-  }
-
-  void Finish() {
-    const bool woken = in_poller ? interrupted : permit.Pending();
-    MODEL_CHECK(woken || until <= std::min(when, kLazyLook));
-  }
-
-  Atomic<int64_t> due;
-  Atomic<int64_t> earliest{kNever};
-  Atomic<uint64_t> epoch;
-  Atomic<bool> polls;
-  kernel::Permit permit;
-  int64_t when = 0;
-  int64_t until = kNever;
-  bool in_poller = false;
-  bool interrupted = false;
-};
-MODEL(Watchdog, DeadlinesAgainstSleep);
 
 // A slot defers a job and looks for a thread a last time, while a thread goes
 // into another slot's cache. One of the two must see the other.

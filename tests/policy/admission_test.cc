@@ -1,5 +1,6 @@
 #include "runtime/policy/admission.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 
@@ -187,6 +188,30 @@ TEST(Admission, AKindThatBranchesPausesOnlyWhileJoinsWait) {
 
 TEST(Admission, TheBranchPauseDoesNotOverflow) {
   EXPECT_GT(kNow + BranchPause(1'000'000, 3600 * kStall), kNow);
+}
+
+TEST(Admission, ABackgroundJobWaitsUntilTheLastRunHasEndedOrCanBeJudged) {
+  for (const int64_t slice : {kSlice, kStall}) {
+    Admission admission(slice);
+    EXPECT_LE(admission.background_due(), kNow);
+    admission.BackgroundStarted(kNow);
+    admission.BackgroundRunBegan(kNow);
+    EXPECT_EQ(admission.background_due(), kNow + std::min(slice, kCalmPeriod));
+    admission.NoBackgroundRunIsFresh();
+    EXPECT_LE(admission.background_due(), kNow);
+  }
+}
+
+TEST(Admission, BackgroundFibersThatKeepResumingDelayAJobButDoNotStarveIt) {
+  Admission admission(kSlice);
+  admission.BackgroundStarted(kNow);
+  int64_t now = kNow;
+  do {
+    admission.BackgroundRunBegan(now);
+    now += kSlice / 2;
+  } while (now < admission.background_due() && now < kNow + kStall);
+  EXPECT_GT(now, kNow + kLeastShare * kSlice);
+  EXPECT_LT(now, kNow + kStall / 10);
 }
 
 }  // namespace

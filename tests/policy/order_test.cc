@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <string>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -20,6 +21,14 @@ Choices Ready(std::initializer_list<Source> queues, int joins = 0,
   return choices;
 }
 
+// Jobs of those classes are ready.
+Choices Classes(bool high, bool normal, bool background) {
+  Choices choices = {.background = background};
+  choices.high.Set(kJobs, high);
+  choices.normal.Set(kJobs, normal);
+  return choices;
+}
+
 class OrderTest : public testing::Test {
  protected:
   // It has been idle until now.
@@ -31,6 +40,17 @@ class OrderTest : public testing::Test {
     std::vector<Source> chosen;
     for (; count > 0; --count, now_ += length) {
       chosen.push_back(order_.Next(choices, now_));
+    }
+    return chosen;
+  }
+
+  // The same, as a letter for each one's class.
+  std::string ChooseClasses(const Choices& choices, int count,
+                            int64_t length = kDefaultSlice) {
+    std::string chosen;
+    for (; count > 0; --count) {
+      const bool background = Choose(choices, 1, length)[0] == kBackground;
+      chosen += background ? 'b' : order_.high() ? 'h' : 'n';
     }
     return chosen;
   }
@@ -133,6 +153,81 @@ TEST_F(OrderTest, SpareTimeCountsTowardsTheirShare) {
   order_.ResumedOnSpareTime();
   EXPECT_EQ(order_.Next(Ready({kJobs}, 0, true), now_ + 100 * kDefaultSlice),
             kJobs);
+}
+
+TEST_F(OrderTest, AClassGoesBeforeThoseBelowIt) {
+  EXPECT_EQ(ChooseClasses(Classes(true, true, true), 3), "hhh");
+  EXPECT_EQ(ChooseClasses(Classes(false, true, true), 3), "nnn");
+  EXPECT_EQ(ChooseClasses(Classes(false, false, true), 3), "bbb");
+}
+
+TEST_F(OrderTest, ALowerClassGetsASliceAfterWaitingForItsShare) {
+  const auto twice = [](char higher, char lower) {
+    const std::string once = std::string(kLeastShare, higher) + lower;
+    return once + once;
+  };
+  constexpr int kCount = 2 * (kLeastShare + 1);
+  EXPECT_EQ(ChooseClasses(Classes(true, true, false), kCount), twice('h', 'n'));
+  EXPECT_EQ(ChooseClasses(Classes(true, false, true), kCount), twice('h', 'b'));
+  EXPECT_EQ(ChooseClasses(Classes(false, true, true), kCount), twice('n', 'b'));
+}
+
+TEST_F(OrderTest, BothLowerClassesGetTheirShareOfTimeWhateverTheRunsLength) {
+  for (const int runs_a_slice : {1, 4, 50}) {
+    const int turn = 10 * runs_a_slice;
+    const std::string chosen =
+        ChooseClasses(Classes(true, true, true), turn * (kLeastShare + 2),
+                      kDefaultSlice / runs_a_slice);
+    for (const char lower : {'n', 'b'}) {
+      EXPECT_NEAR(std::ranges::count(chosen, lower), turn, runs_a_slice)
+          << lower;
+    }
+  }
+}
+
+TEST_F(OrderTest, AClassThatWasNotWaitingHasNoTurnSavedUp) {
+  ChooseClasses(Classes(true, true, true), kLeastShare - 1);
+  ChooseClasses(Classes(true, false, false), 100);
+  EXPECT_EQ(ChooseClasses(Classes(true, true, true), kLeastShare),
+            std::string(kLeastShare, 'h'));
+}
+
+TEST_F(OrderTest, ATurnBeginsWhenItIsTakenHoweverLate) {
+  EXPECT_EQ(ChooseClasses(Classes(true, true, false), 1, kStall), "h");
+  EXPECT_EQ(ChooseClasses(Classes(true, true, false), 3, kDefaultSlice / 2),
+            "nnh");
+}
+
+TEST_F(OrderTest, NormalWorkHasATurnOnlyAheadOfHighWork) {
+  ChooseClasses(Classes(false, true, false), 100);
+  EXPECT_FALSE(order_.normal_has_turn());
+  ChooseClasses(Classes(true, true, false), kLeastShare + 1);
+  EXPECT_TRUE(order_.normal_has_turn());
+}
+
+TEST_F(OrderTest, AHighFiberThatYieldsGivesNormalWorkASlice) {
+  order_.YieldToNormal(now_);
+  EXPECT_EQ(ChooseClasses(Classes(true, true, false), 3, kDefaultSlice / 2),
+            "nnh");
+}
+
+TEST_F(OrderTest, PreemptedFibersCountAsNormal) {
+  Choices choices = Classes(true, false, false);
+  choices.preempted = true;
+  std::vector expected(kLeastShare, kJobs);
+  expected.push_back(kPreempted);
+  EXPECT_EQ(Choose(choices, kLeastShare + 1, kDefaultSlice), expected);
+  EXPECT_EQ(order_.Next({.preempted = true, .background = true}, now_), kNone);
+}
+
+TEST_F(OrderTest, EachClassHasItsOwnTurnsOfJoinsAndQueues) {
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kDefaultSlice), kJobs);
+  Choices choices = Ready({kJobs}, 3);
+  choices.high.Set(kJobs, true);
+  ASSERT_EQ(order_.Next(choices, now_ + kDefaultSlice + 1), kJobs);
+  EXPECT_FALSE(order_.out_of_turn());
+  ASSERT_EQ(order_.Next(Ready({kJobs}, 3), now_ + kDefaultSlice + 2), kJobs);
+  EXPECT_TRUE(order_.out_of_turn());
 }
 
 }  // namespace

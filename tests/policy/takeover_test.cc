@@ -30,6 +30,42 @@ TEST(MayDisplace, UnlessTheProgramAskedThatAFiberKeepItsSlot) {
   EXPECT_FALSE(MayDisplace(false, false, 100 * kDefaultSlice));
 }
 
+TEST(WorthDisplacing, NeverWhileNothingWaits) {
+  for (int bits = 0; bits < 8; ++bits) {
+    EXPECT_FALSE(WorthDisplacing({.wary = (bits & 1) != 0,
+                                  .overran = (bits & 2) != 0,
+                                  .holder_is_high = (bits & 4) != 0}));
+  }
+}
+
+TEST(WorthDisplacing, WithinAClassOnlyOnAWarySlot) {
+  for (const bool high : {false, true}) {
+    Rivalry slot = {
+        .holder_is_high = high, .work_waits = true, .high_work_waits = high};
+    EXPECT_FALSE(WorthDisplacing(slot));
+    slot.wary = true;
+    EXPECT_TRUE(WorthDisplacing(slot));
+  }
+}
+
+TEST(WorthDisplacing, AtOnceForAHigherClass) {
+  EXPECT_TRUE(WorthDisplacing({.work_waits = true, .high_work_waits = true}));
+}
+
+TEST(WorthDisplacing, ForALowerClassOnlyAfterAnOverrun) {
+  Rivalry slot = {.wary = true, .holder_is_high = true, .work_waits = true};
+  EXPECT_FALSE(WorthDisplacing(slot));
+  slot.overran = true;
+  EXPECT_TRUE(WorthDisplacing(slot));
+}
+
+TEST(PollInterval, IsShorterOnceARequestMayBeHigh) {
+  for (const int64_t slice : {kDefaultSlice, kStall}) {
+    EXPECT_EQ(PollInterval(slice, false), PeriodOf(slice));
+    EXPECT_LE(PollInterval(slice, true), kBriefRun);
+  }
+}
+
 TEST(Judge, RetakesFromASleeperAndLeavesARunThatIsInNobodysWay) {
   for (int bits = 0; bits < 8; ++bits) {
     Overrun run = {.guarded = (bits & 1) != 0, .deaf = (bits & 2) != 0};

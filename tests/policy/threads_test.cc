@@ -2,6 +2,7 @@
 
 #include "runtime/policy/threads.h"
 
+#include <array>
 #include <cstdint>
 
 #include "gtest/gtest.h"
@@ -20,6 +21,15 @@ TEST(Threads, ALimitRisesByAUsefulButBoundedStep) {
   EXPECT_GE(RaisedLimit(100), 200);
   EXPECT_GT(RaisedLimit(100'000), 100'000);
   EXPECT_LE(RaisedLimit(100'000), 101'000);
+}
+
+TEST(Threads, MostGoToHighJobsAndSomeToEachLowerClass) {
+  for (const uint64_t from : {0, 5, 1000}) {
+    std::array<int, 3> count = {};
+    for (int i = 0; i < kLeastShare; ++i)
+      ++count.at(FirstClassForThread(from + i));
+    EXPECT_EQ(count, (std::array{kLeastShare - 2, 1, 1}));
+  }
 }
 
 TEST(StallTimer, FiresOnceForEachStall) {

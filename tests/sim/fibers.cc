@@ -1,5 +1,6 @@
 // What a worker does, after runtime/sched/carrier.cc and dispatch.cc.
 
+#include <algorithm>
 #include <utility>
 
 #include "runtime/policy/params.h"
@@ -9,8 +10,10 @@
 namespace baton::sim {
 namespace {
 
-// All of a stream's descendants are of one further kind.
+// All of a stream's descendants are of one further kind, and classes share
+// none.
 constexpr internal::Kind kChild = 1 << 20;
+constexpr internal::Kind kClass = 1 << 10;
 
 Fiber* ClaimChild(Fiber& parent) {
   while (!parent.unclaimed.empty()) {
@@ -51,12 +54,14 @@ Fiber& Scheduler::Receive(int slot_index, const Work& work,
 
 Fiber& Scheduler::Submit(const Work& work, internal::Kind kind) {
   Fiber& job = NewFiber(work, kind);
-  Place(slots_[0], job);
+  EnqueueFromOutside(slots_[0], job);
   return job;
 }
 
 Fiber& Scheduler::NewFiber(const Work& work, internal::Kind kind) {
-  Fiber& fiber = fibers_.emplace_back(Fiber{.work = work, .kind = kind});
+  Fiber& fiber = fibers_.emplace_back(
+      Fiber{.work = work, .kind = kind | kClass * work.priority});
+  uses_high_ |= fiber.is(kHigh);
   Ready(fiber);
   return fiber;
 }
@@ -94,11 +99,12 @@ void Scheduler::SpawnAndJoin(Fiber& fiber) {
   Slot& slot = *fiber.slot;
   if (fiber.unfinished == 0 &&
       std::ssize(fiber.unclaimed) == fiber.work.width) {
-    fiber.work = {};  // They have all ended already.
+    fiber.work = {.priority =
+                      fiber.work.priority};  // They have all ended already.
     return Step(fiber);
   }
   if (std::ssize(fiber.unclaimed) == fiber.work.width) {
-    fiber.work = {};
+    fiber.work = {.priority = fiber.work.priority};
     Fiber* child = ClaimChild(fiber);
     if (EndRun(fiber)) return Shift(*fiber.slot, *fiber.worker, child);
     return;
@@ -109,10 +115,10 @@ void Scheduler::SpawnAndJoin(Fiber& fiber) {
   fiber.unclaimed.push_back(&child);
   ++fiber.unfinished;
   if (slot.run == &fiber) {
-    slot.ring.push_back(&child);
+    slot.Push(&child);
     Cover(slot);
   } else {
-    Place(slot, child);
+    EnqueueFromOutside(slot, child);
   }
   kernel_.Run(*fiber.worker, kSpawnCost, [this, &fiber] { Step(fiber); });
 }
@@ -123,6 +129,7 @@ void Scheduler::End(Fiber& fiber) {
   const bool held = slot.run == &fiber;
   const bool holds = EndRun(fiber);
   fiber.ended_at = now();
+  work_done_[fiber.work.priority] += fiber.work.compute;
   self.fiber = nullptr;
   self.from_poller = false;
 
@@ -138,11 +145,12 @@ void Scheduler::End(Fiber& fiber) {
     }
   }
   if (chain != nullptr && !held) {
-    chain->slot->woken.push_back(chain);
+    chain->slot->Push(chain);
     Announce(*std::exchange(chain, nullptr)->slot);
   }
   if (holds) return Shift(slot, self, chain);
-  Contend(slot, self, kSentinelYields, false);
+  if (self.demoted) return Rest(slot, self, false);
+  Contend(slot, self, 0, false);
 }
 
 // Returns whether its worker now has the slot.
@@ -151,35 +159,38 @@ bool Scheduler::EndRun(Fiber& fiber) {
   if (now() - fiber.run_start > kPeriod) NoteLongRun(fiber);
   StopCountingAsLong(fiber);
   fiber.noted = fiber.seen = false;
-  fiber.worker->slice = internal::kShortKernelSlice;
+  if (!fiber.is(kBackground)) fiber.worker->slice = internal::kShortKernelSlice;
   if (slot.run == &fiber) {
     slot.run = nullptr;
     return true;
   }
   std::erase(slot.loose, &fiber);
+  const auto is_fresh = [](const Fiber* one) {
+    return one->is(kBackground) && !one->seen;
+  };
+  if (fiber.is(kBackground) && std::ranges::none_of(slot.loose, is_fresh)) {
+    slot.admission.NoBackgroundRunIsFresh();
+  }
   return !std::exchange(slot.held, true);
 }
 
 // `self` has the slot, and no run.
 void Scheduler::Shift(Slot& slot, Worker& self, Fiber* chain) {
-  Poll(slot, kPeriod);
-  Fiber* next = Choose(slot, &self, chain);
-  if (next == nullptr) next = Steal(slot, &self);
-  if (next != nullptr || self.fiber != nullptr || slots_.size() == 1 ||
-      slot.wary() || slot.unpolled() || spinners_ > std::ssize(slots_) / 2 ||
-      !slot.spin_budget.ShouldSpin()) {
+  Poll(slot, internal::PollInterval(kSlice, uses_high_));
+  Fiber* next = Search(slot, &self, chain);
+  if (next != nullptr || self.fiber != nullptr || self.demoted ||
+      slots_.size() == 1 || slot.wary() || slot.unpolled() ||
+      spinners_ > std::ssize(slots_) / 2 || !slot.spin_budget.ShouldSpin()) {
     return HandOff(slot, &self, next);
   }
   ++spinners_;
-  last_spinner_ = &slot;
   slot.was_woken = true;
   Spin(slot, self, now());
 }
 
 void Scheduler::Spin(Slot& slot, Worker& self, int64_t start) {
   kernel_.Run(self, internal::kSpinTime / 8, [this, &slot, &self, start] {
-    Fiber* next = Choose(slot, &self);
-    if (next == nullptr) next = Steal(slot, &self);
+    Fiber* next = Search(slot, &self);
     if (next == nullptr && now() - start < internal::kSpinTime) {
       return Spin(slot, self, start);
     }
@@ -191,6 +202,10 @@ void Scheduler::Spin(Slot& slot, Worker& self, int64_t start) {
 
 // Begins a run of `next`, or releases the slot if that is null.
 void Scheduler::HandOff(Slot& slot, Worker* self, Fiber* next) {
+  for (; next != nullptr && next->is(kBackground);
+       next = Search(slot, nullptr)) {
+    SetLoose(slot, *next);
+  }
   slot.held = next != nullptr;
   slot.available |= next == nullptr;
   slot.run = next;
@@ -206,13 +221,8 @@ void Scheduler::HandOff(Slot& slot, Worker* self, Fiber* next) {
     if (slot.unpolled()) Summon(slot);
     return;
   }
-  ++slot.epoch;
-  if (std::exchange(next->waits, false)) --waiting_;
-  next->slot = &slot;
-  next->ready_at = 0;
-  next->run_start = now();
-  next->arrived = false;
-  TakePulse(*next);
+  BeginRun(slot, *next);
+  slot.outrankable = !next->is(kHigh) && !slot.order.normal_has_turn();
   RunFor(slot, *next->worker, 0, [this, next] {
     next->arrived = true;
     Step(*next);
@@ -220,6 +230,31 @@ void Scheduler::HandOff(Slot& slot, Worker* self, Fiber* next) {
   Cover(slot);
   WakeWatchdogBy(slot, now() + 2 * internal::kLazyPeriod);
   if (was_woken) PassWakeOn(slot);
+}
+
+void Scheduler::BeginRun(Slot& slot, Fiber& fiber) {
+  ++slot.epoch;
+  if (std::exchange(fiber.waits, false)) --waiting_;
+  fiber.slot = &slot;
+  fiber.ready_at = 0;
+  fiber.run_start = now();
+  fiber.arrived = false;
+  TakePulse(fiber);
+}
+
+void Scheduler::SetLoose(Slot& slot, Fiber& fiber) {
+  BeginRun(slot, fiber);
+  slot.loose.push_back(&fiber);
+  slot.admission.BackgroundRunBegan(now());
+  Alert(slot);
+  Worker& worker = *fiber.worker;
+  worker.pinned = false;
+  kernel_.Run(worker, 0, [this, &fiber, &worker] {
+    fiber.arrived = worker.demoted = true;
+    worker.slice = internal::kLongKernelSlice;
+    kernel_.SetNice(worker, internal::kBackgroundNice);
+    Step(fiber);
+  });
 }
 
 // A worker with no fiber takes the slot if it is idle or wanted: at once with
@@ -239,8 +274,13 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
   };
   if (slot.run == nullptr) return conclude(!slot.held);
   const Worker& holder = *slot.run->worker;
-  if (!NewWorkWaits(slot) || !internal::MayDisplace(false, false, kSlice) ||
-      (!slot.wary() && now() - slot.run->run_start < kPeriod)) {
+  if (!internal::MayDisplace(false, false, kSlice) ||
+      !internal::WorthDisplacing(
+          {.wary = slot.wary(),
+           .overran = now() - slot.run->run_start >= kPeriod,
+           .holder_is_high = slot.run->is(kHigh),
+           .work_waits = NewWorkWaits(slot),
+           .high_work_waits = slot.HasHigh()})) {
     return conclude(false);
   }
   if (yields == 0) return conclude(true);
@@ -257,26 +297,28 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
 }
 
 void Scheduler::Rest(Slot& slot, Worker& self, bool follow) {
-  if (follow && slot.has_sockets &&
-      slot.followers < internal::FollowersAllowed(slot.wary())) {
+  const auto places = self.has_followed ? internal::FollowersAllowed
+                                        : internal::FollowersWanted;
+  if (follow && !self.demoted && slot.has_sockets &&
+      slot.followers < places(slot.wary())) {
     ++slot.followers;
     return RunFor(slot, self, kSyscallCost,
                   [this, &slot, &self] { Follow(slot, self); });
   }
-  self.from_poller = false;
-  slot.cache.push_back(&self);
+  self.from_poller = self.has_followed = false;
+  (self.demoted ? demoted_ : slot.cache).push_back(&self);
   --busy_workers_;
 }
 
 void Scheduler::Follow(Slot& slot, Worker& self) {
   if (slot.unread.empty()) return slot.in_poller.push_back(&self);
   do {
-    slot.ring.push_back(slot.unread.front());
+    slot.Push(slot.unread.front());
     slot.unread.pop_front();
-  } while (!slot.wary() && !slot.unread.empty());
+  } while ((!slot.wary() || uses_high_) && !slot.unread.empty());
   slot.polled_at = now();
   --slot.followers;
-  self.from_poller = true;
+  self.from_poller = self.has_followed = true;
   Contend(slot, self, 0, false);
   if (self.fiber == nullptr && slot.run != nullptr) Cover(slot);
 }

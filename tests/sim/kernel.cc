@@ -1,6 +1,7 @@
 #include "tests/sim/kernel.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "tests/sim/costs.h"
@@ -33,7 +34,7 @@ void Kernel::Run(Thread& thread, int64_t length, Action then) {
 }
 
 void Kernel::Yield(Thread& caller, Action then) {
-  caller.virtual_time += caller.slice;
+  caller.virtual_time += caller.Virtual(caller.slice);
   cpus_[caller.cpu].must_choose = true;
   cpus_[caller.cpu].chosen_at = 0;
   Run(caller, kSyscallCost, std::move(then));
@@ -46,6 +47,12 @@ int64_t Kernel::Pin(Thread& thread, int cpu) {
   thread.cpu = cpu;
   thread.virtual_time = 0;
   return kMoveCost;
+}
+
+void Kernel::SetNice(Thread& thread, int nice) {
+  const int64_t weight = std::llround(kFullWeight * std::pow(0.8, nice));
+  if (thread.runnable) cpus_[thread.cpu].load += weight - thread.weight;
+  thread.weight = weight;
 }
 
 int64_t Kernel::CpuTime(const Thread& thread) {
@@ -64,14 +71,16 @@ void Kernel::Account(Cpu& cpu) const {
   cpu.busy += ran;
   cpu.current->left -= ran;
   cpu.current->cpu_time += ran;
-  cpu.current->virtual_time += ran;
+  cpu.current->virtual_time += cpu.current->Virtual(ran);
   cpu.virtual_time = std::max(cpu.virtual_time, cpu.current->virtual_time);
 }
 
 int64_t Kernel::MeanVirtualTime(const Cpu& cpu) {
   int64_t sum = 0;
-  for (const Thread* thread : cpu.queue) sum += thread->virtual_time;
-  return cpu.queue.empty() ? cpu.virtual_time : sum / std::ssize(cpu.queue);
+  for (const Thread* thread : cpu.queue) {
+    sum += thread->virtual_time * thread->weight;
+  }
+  return cpu.queue.empty() ? cpu.virtual_time : sum / cpu.load;
 }
 
 // Credit outlasts a sleep, and a debt lasts until the others have caught up.
@@ -82,12 +91,15 @@ void Kernel::Enqueue(Thread& thread) {
       thread.credit > 0 ? MeanVirtualTime(cpu) - thread.credit
                         : std::max(thread.virtual_time, MeanVirtualTime(cpu));
   thread.runnable = cpu.must_choose = true;
+  cpu.load += thread.weight;
   cpu.queue.insert(cpu.queue.begin(), &thread);  // It wins a tie.
 }
 
 void Kernel::Dequeue(Thread& thread) {
   Cpu& cpu = cpus_[thread.cpu];
-  thread.credit = std::min(MeanVirtualTime(cpu) - thread.virtual_time, kTick);
+  thread.credit = std::min(MeanVirtualTime(cpu) - thread.virtual_time,
+                           thread.Virtual(kTick));
+  cpu.load -= thread.weight;
   std::erase(cpu.queue, &thread);
   thread.runnable = false;
   if (cpu.current == &thread) cpu.current = nullptr;
@@ -97,7 +109,7 @@ Thread* Kernel::Choose(const Cpu& cpu) const {
   const int64_t mean = MeanVirtualTime(cpu);
   Thread* best = std::ranges::min(cpu.queue, {}, [&](const Thread* thread) {
     return std::pair(thread->virtual_time > mean,
-                     thread->virtual_time + thread->slice);
+                     thread->virtual_time + thread->Virtual(thread->slice));
   });
   const bool goes_on = cpu.current != nullptr &&
                        cpu.current->virtual_time <= mean &&
@@ -145,16 +157,19 @@ void Kernel::SeekIdleCpu(Thread& thread) {
   }
 }
 
-// Pulls an unpinned thread that waits on a CPU with at least two more.
+// Pulls an unpinned thread that waits elsewhere, if that evens the loads.
 void Kernel::Balance(Cpu& cpu) {
   Thread* pulled = nullptr;
-  size_t most = cpu.queue.size() + 1;
+  int64_t most = cpu.load;
   for (const Cpu& other : cpus_) {
-    if (other.queue.size() <= most) continue;
+    if (other.load <= most) continue;
     for (Thread* thread : other.queue) {
-      if (thread->pinned || thread == other.current) continue;
+      if (thread->pinned || thread == other.current ||
+          other.load - thread->weight <= cpu.load) {
+        continue;
+      }
       pulled = thread;
-      most = other.queue.size();
+      most = other.load;
     }
   }
   if (pulled == nullptr) return;

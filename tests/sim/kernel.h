@@ -2,7 +2,7 @@
 // when a thread wakes, sleeps or yields, and at the tick. Among the threads
 // that have not had more than their share, it takes the one whose virtual time
 // plus slice is least. Until its slice is over, that one gives way only to a
-// shorter slice, or for having had more than its share.
+// shorter slice, or for having had more than its share. Shares go by weight.
 
 #ifndef BATON_TESTS_SIM_KERNEL_H_
 #define BATON_TESTS_SIM_KERNEL_H_
@@ -18,12 +18,18 @@ namespace baton::sim {
 
 using Action = std::function<void()>;
 
+// Of a thread at nice 0. Each step of nice takes a fifth off.
+inline constexpr int64_t kFullWeight = 1024;
+
 struct Thread {
+  int64_t Virtual(int64_t time) const { return time * kFullWeight / weight; }
+
   int64_t slice = internal::kShortKernelSlice;
   bool pinned = true;
 
   // Written by the kernel.
   int cpu = 0;
+  int64_t weight = kFullWeight;
   bool runnable = false;
   int64_t cpu_time = 0;
   int64_t virtual_time = 0;
@@ -47,6 +53,7 @@ class Kernel {
   void Yield(Thread& caller, Action then);
   // Returns what that costs. The thread is asleep, or is the caller.
   int64_t Pin(Thread& thread, int cpu);
+  void SetNice(Thread& thread, int nice);
 
   bool Idle(int cpu) const { return cpus_[cpu].queue.empty(); }
   bool OnCpu(const Thread& thread) const {
@@ -58,6 +65,7 @@ class Kernel {
  private:
   struct Cpu {
     std::vector<Thread*> queue;  // The current thread too.
+    int64_t load = 0;            // Their weight.
     Thread* current = nullptr;
     int64_t chosen_at = 0;
     int64_t since = 0;  // Its time has been accounted up to here.

@@ -14,6 +14,15 @@ Load With(Load load, const Stream& stream) {
   return load;
 }
 
+// More than the slots can do in 50 ms.
+Stream Backlog(int slots, Class priority) {
+  return {.work = {.compute = 50 * kUs,
+                   .depth = 1,
+                   .width = 1000 * slots,
+                   .priority = priority},
+          .jobs = 1};
+}
+
 }  // namespace
 
 Load Requests(std::string name, int slots, double per_second_and_slot,
@@ -74,6 +83,36 @@ Load Tree(int slots) {
   return {"tree", {{.work = work, .jobs = 1}}, kTimeLimit};
 }
 
+Load BesideOverload(int slots, Class priority) {
+  return {priority == kHigh ? "high-overload" : "overload",
+          {{{.compute = 5 * kUs, .priority = priority}, 2000.0 * slots},
+           {{.compute = 100 * kUs}, 17000.0 * slots}},
+          std::max(500 / slots, 30) * kMs};
+}
+
+Load FanOutBesideBacklog(int slots, Class priority) {
+  Load load = FanOut(slots);
+  load.name = priority == kHigh ? "high-fan-out" : "queued-fan-out";
+  load.streams[0].work.priority = priority;
+  load.streams[0].start = 15 * kMs;
+  load.duration = 45 * kMs;
+  return With(load, Backlog(slots, kNormal));
+}
+
+Load BesideBackground(int slots) {
+  Load load = Requests("background", slots, 2000, {});
+  load.duration = std::min(load.duration, 200 * kMs);
+  return With(load, {.work = {.compute = 2 * kMs, .priority = kBackground},
+                     .jobs = 100 * slots});
+}
+
+Load ThreeClasses(int slots) {
+  return {"three-classes",
+          {Backlog(slots, kHigh), Backlog(slots, kNormal),
+           Backlog(slots, kBackground)},
+          50 * kMs};
+}
+
 std::vector<Load> AllLoads(int slots) {
   return {Requests("short-only", slots, 8000, {}),
           Mixed(slots, 7000),
@@ -85,7 +124,13 @@ std::vector<Load> AllLoads(int slots) {
           Batch(slots),
           FanOut(slots),
           FanOutBesideEndless(slots),
-          Tree(slots)};
+          Tree(slots),
+          BesideOverload(slots, kNormal),
+          BesideOverload(slots, kHigh),
+          FanOutBesideBacklog(slots, kNormal),
+          FanOutBesideBacklog(slots, kHigh),
+          BesideBackground(slots),
+          ThreeClasses(slots)};
 }
 
 }  // namespace baton::sim

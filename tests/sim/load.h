@@ -13,6 +13,8 @@ inline constexpr int64_t kUs = 1'000;
 inline constexpr int64_t kMs = 1'000'000;
 inline constexpr int64_t kEndless = INT64_MAX / 4;
 
+enum Class { kNormal, kHigh, kBackground };
+
 // A fiber blocks in the kernel and then computes. But with a `depth` it spawns
 // `width` children, which have one less, and joins them.
 struct Work {
@@ -20,6 +22,7 @@ struct Work {
   int64_t compute = 0;
   int depth = 0;
   int width = 0;
+  Class priority = kNormal;
 };
 
 struct Stream {
@@ -31,8 +34,8 @@ struct Stream {
   int64_t start = 0;
 };
 
-// Latencies are those of the first stream. All requests are of one kind, as
-// under Serve, and the jobs of each other stream are of their own.
+// Latencies are those of the first stream. All requests of a class are of one
+// kind, as under Serve, and the jobs of each other stream are of their own.
 struct Load {
   std::string name;
   std::vector<Stream> streams;
@@ -59,6 +62,15 @@ Load FanOut(int slots);
 Load FanOutBesideEndless(int slots);
 // A binary tree of joins, with about 1,024 leaves of 20 us for each slot.
 Load Tree(int slots);
+
+// Short requests of that class, beside normal ones at twice what can be served.
+Load BesideOverload(int slots, Class priority);
+// A fan-out of that class, once every slot has more normal work than it can do.
+Load FanOutBesideBacklog(int slots, Class priority);
+// Short requests beside more background jobs of 2 ms than can be done.
+Load BesideBackground(int slots);
+// Each class has more jobs of 50 us than can be done, in a fan-out of its own.
+Load ThreeClasses(int slots);
 
 std::vector<Load> AllLoads(int slots);
 

@@ -34,9 +34,13 @@ struct Slot;
 struct Worker : Thread {
   Fiber* fiber = nullptr;
   bool from_poller = false;
+  bool has_followed = false;  // Since it left a cache.
+  bool demoted = false;
 };
 
 struct Fiber {
+  bool is(Class priority) const { return work.priority == priority; }
+
   Work work;  // What is left of it.
   internal::Kind kind = 0;
   Fiber* parent = nullptr;
@@ -63,11 +67,36 @@ struct Fiber {
 
 using Queue = std::deque<Fiber*>;
 
+struct ClassQueues {
+  bool empty() const { return ring.empty() && woken.empty() && joins.empty(); }
+
+  Queue ring, woken, joins;
+};
+
 struct Slot {
-  bool HasStealable() const {
-    return !ring.empty() || !woken.empty() || !joins.empty();
+  // Background jobs pass through the normal ring.
+  ClassQueues& of(const Fiber& fiber) {
+    return fiber.is(kHigh) ? high : normal;
   }
-  int depth() const { return static_cast<int>(joins.size()); }
+  void Push(Fiber* fiber) {
+    (fiber->worker == nullptr ? of(*fiber).ring
+     : fiber->is(kBackground) ? background
+                              : of(*fiber).woken)
+        .push_back(fiber);
+  }
+  bool HasHigh() const { return !high.empty(); }
+  bool HasStealable() const {
+    return HasHigh() || !normal.empty() || !background.empty();
+  }
+  bool HasBacklog() const { return withheld != 0 || !background_jobs.empty(); }
+  bool Outranks(const Fiber& fiber) const {
+    return !fiber.is(kHigh) &&
+           (HasHigh() || (fiber.is(kBackground) && !normal.empty()));
+  }
+  bool Outranked() const { return run != nullptr && outrankable && HasHigh(); }
+  int depth() const {
+    return static_cast<int>(high.joins.size() + normal.joins.size());
+  }
   bool wary() const { return wary_until != 0; }
   bool unpolled() const { return has_sockets && followers == 0; }
 
@@ -76,6 +105,7 @@ struct Slot {
   bool held = false;
   Fiber* run = nullptr;  // Null while its holder spins.
   int64_t epoch = 0;
+  bool outrankable = false;
   bool was_woken = false;
   bool available = true;
   bool summoned = false;
@@ -89,7 +119,8 @@ struct Slot {
   internal::SpinBudget spin_budget;
   Admission admission{kSlice};
   internal::Kind last_kind = 0;
-  Queue ring, woken, joins;
+  ClassQueues high, normal;
+  Queue background, background_jobs;
   std::array<Queue, Admission::kLanes> lanes;
   int withheld = 0;
   std::vector<Fiber*> loose;
@@ -121,6 +152,8 @@ class Scheduler {
   // Fibers that have been ready for longer than a wake-up takes.
   int waiting() const { return waiting_; }
   int peak_workers() const { return peak_workers_; }  // Outside the caches.
+  // What the fibers of a class that have ended were to compute.
+  int64_t work_done(Class priority) const { return work_done_[priority]; }
 
  private:
   int64_t now() const { return kernel_.now(); }
@@ -136,16 +169,23 @@ class Scheduler {
   void Shift(Slot& slot, Worker& self, Fiber* chain = nullptr);
   void Spin(Slot& slot, Worker& self, int64_t start);
   void HandOff(Slot& slot, Worker* self, Fiber* next);
+  void BeginRun(Slot& slot, Fiber& fiber);
+  void SetLoose(Slot& slot, Fiber& fiber);
   void Contend(Slot& slot, Worker& self, int yields, bool summoned);
   void Rest(Slot& slot, Worker& self, bool follow);
   void Follow(Slot& slot, Worker& self);
 
   // choose.cc: who runs next, and who is told.
   Fiber* Choose(Slot& slot, Worker* self, Fiber* chain = nullptr);
+  internal::Choices ChoicesOf(Slot& slot);
+  Fiber* Resolve(Slot& slot, Worker* self, Fiber* job);
+  Fiber* ReleaseBackground(Slot& slot, Worker* self);
   Fiber* Admit(Slot& slot, Worker* self, Fiber* job);
   Fiber* Start(Slot& slot, Worker* self, Fiber* job, bool out_of_turn);
   Fiber* Steal(Slot& slot, Worker* self);
-  Worker& TakeThread(Slot& slot);
+  void StealHigh(Slot& slot);
+  Fiber* Search(Slot& slot, Worker* self, Fiber* chain = nullptr);
+  Worker& TakeThread(Slot& slot, bool background = false);
   void Poll(Slot& slot, int64_t interval);
   int64_t NextRelease(const Slot& slot) const;
   bool NewWorkWaits(const Slot& slot) const;
@@ -153,7 +193,7 @@ class Scheduler {
                  const std::function<bool(Slot&)>& accept);
   Slot* FindVictim(const Slot& slot);
   Slot* FindIdle(const Slot& slot, bool skip_summoned);
-  void Place(Slot& near, Fiber& job);
+  void EnqueueFromOutside(Slot& near, Fiber& job);
   void Announce(Slot& slot);
   void Dispatch(Slot& slot);
   void Cover(Slot& slot);
@@ -178,9 +218,11 @@ class Scheduler {
   Kernel& kernel_;
   std::vector<Slot> slots_;
   std::deque<Worker> workers_;
+  std::vector<Worker*> demoted_;  // Idle ones.
   std::deque<Fiber> fibers_;
   int spinners_ = 0;
-  Slot* last_spinner_ = nullptr;
+  bool uses_high_ = false;
+  std::array<int64_t, 3> work_done_{};
   int waiting_ = 0;
   int busy_workers_ = 0;
   int peak_workers_ = 0;

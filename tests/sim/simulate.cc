@@ -47,7 +47,7 @@ class Simulation {
       for (int cpu = 0; cpu < slots_; ++cpu) idle += kernel_.Idle(cpu) ? 1 : 0;
       wasted += std::min(idle, scheduler_.waiting());
     }
-    return Summarize(wasted / samples / slots_);
+    return Summarize(wasted / samples / slots_, kernel_.now() - start);
   }
 
  private:
@@ -79,11 +79,10 @@ class Simulation {
       return one.stream == 0 && one.fiber->ended_at != 0;
     };
     const int jobs = load_.streams[0].jobs;
-    return jobs != 0 && scheduler_.waiting() == 0 &&
-           std::ranges::count_if(arrivals_, ended) == jobs;
+    return jobs != 0 && std::ranges::count_if(arrivals_, ended) == jobs;
   }
 
-  Result Summarize(double idle_beside_work) {
+  Result Summarize(double idle_beside_work, int64_t elapsed) {
     std::vector<int64_t> latencies;
     int unstarted_jobs = 0;
     for (const auto& [stream, time, fiber] : arrivals_) {
@@ -101,6 +100,10 @@ class Simulation {
       busy += kernel_.BusyTime(cpu);
       least_busy = std::min(least_busy, kernel_.BusyTime(cpu));
     }
+    const auto share = [&](Class priority) {
+      return static_cast<double>(scheduler_.work_done(priority)) /
+             static_cast<double>(elapsed * slots_);
+    };
     return {.p50 = latencies[latencies.size() / 2],
             .p99 = latencies[latencies.size() * 99 / 100],
             .worst = latencies.back(),
@@ -110,7 +113,8 @@ class Simulation {
                 scheduler_.peak_workers() + internal::SparesWanted(slots_),
             .idle_beside_work = idle_beside_work,
             .imbalance = static_cast<double>(busy) / slots_ /
-                         static_cast<double>(least_busy)};
+                         static_cast<double>(least_busy),
+            .share = {share(kNormal), share(kHigh), share(kBackground)}};
   }
 
   const Load& load_;

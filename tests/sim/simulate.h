@@ -4,6 +4,7 @@
 #ifndef BATON_TESTS_SIM_SIMULATE_H_
 #define BATON_TESTS_SIM_SIMULATE_H_
 
+#include <array>
 #include <cstdint>
 
 #include "tests/sim/load.h"
@@ -28,6 +29,8 @@ struct Result {
   double idle_beside_work = 0;
   // The mean of the CPUs' busy times, over the least of them.
   double imbalance = 0;
+  // By Class: the share of the CPUs' time that went to fibers that have ended.
+  std::array<double, 3> share = {};
 };
 
 // On `slots` CPUs of a machine with two nodes, eight caches and SMT.

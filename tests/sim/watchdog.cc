@@ -1,4 +1,4 @@
-// A slot's watchdog, after runtime/watch/watchdog.cc and loose_watch.cc.
+// A slot's watchdog, after runtime/watch/watchdog.cc and sched/loose.cc.
 
 #include <algorithm>
 #include <utility>
@@ -28,7 +28,7 @@ void Scheduler::Look(Slot& slot) {
   if (slot.ticking && !slot.pace.ticking()) slot.pace.Alerted();
   slot.sentinel_failed = false;
   const bool progress = slot.epoch != slot.epoch_seen;
-  if (!slot.HasStealable()) Poll(slot, kPeriod / 2);
+  if (!slot.HasStealable() || uses_high_) Poll(slot, kPeriod / 2);
   RoundOfLoose(slot);
   if (std::ranges::any_of(slot.loose, &Fiber::computing_since)) {
     slot.wary_until = slot.contended_until = now() + internal::kWaryTime;
@@ -56,20 +56,26 @@ void Scheduler::RoundOfLoose(Slot& slot) {
       continue;
     }
     const bool ran = TakePulse(*fiber);
-    Record(*fiber, many && computed ? fiber->worker->runnable : ran);
+    const bool others_wait = !slot.normal.ring.empty() || slot.HasBacklog();
+    const bool exact = fiber->seen ? many && computed
+                                   : !ran && (others_wait || !fiber->arrived);
+    Record(*fiber, exact ? fiber->worker->runnable : ran);
   }
 }
 
 void Scheduler::Watch(Slot& slot, Fiber& fiber) {
   const int64_t age = now() - fiber.run_start;
-  if (age + kPeriod / 4 < kPeriod) return;
-  NoteLongRun(fiber);
+  if (age + kPeriod / 4 >= kPeriod) {
+    NoteLongRun(fiber);
+  } else if (!slot.Outranked()) {
+    return;
+  }
   const internal::Overrun overrun = {
       .asleep = age >= internal::kLazyPeriod / 2 && !fiber.worker->runnable,
       .wanted = NewWorkWaits(slot) || FindVictim(slot) != nullptr};
   if (internal::Judge(overrun, false) != internal::Verdict::kRetake) return;
   Retake(slot);
-  Record(fiber, TakePulse(fiber));
+  if (TakePulse(fiber)) Record(fiber, true);
   Dispatch(slot);
 }
 
@@ -77,8 +83,8 @@ void Scheduler::SeeToWork(Slot& slot, bool progress) {
   if (!slot.held && (NewWorkWaits(slot) || FindVictim(slot) != nullptr)) {
     Dispatch(slot);
   }
-  const bool waited = std::exchange(slot.had_surplus,
-                                    slot.HasStealable() || slot.withheld != 0);
+  const bool waited =
+      std::exchange(slot.had_surplus, slot.HasStealable() || slot.HasBacklog());
   if (slot.had_surplus) Offer(slot, waited);
   if (slot.has_sockets && (slot.wary() || !slot.held || !progress) &&
       slot.followers + (slot.wary() && slot.held ? 1 : 0) <
@@ -122,15 +128,17 @@ void Scheduler::Record(Fiber& fiber, bool computes) {
   Worker& worker = *fiber.worker;
   fiber.seen = true;
   worker.pinned = false;
-  if (!computes) {
-    worker.slice = internal::kShortKernelSlice;
-    return StopCountingAsLong(fiber);
+  int64_t slice = internal::kShortKernelSlice;
+  if (computes) {
+    if (fiber.computing_since == 0) fiber.computing_since = now();
+    if (fiber.lane == Admission::kNoLane) {
+      fiber.lane = fiber.slot->admission.Opened(fiber.kind, now());
+    }
+    slice = internal::KernelSliceAfter(now() - fiber.computing_since);
+  } else {
+    StopCountingAsLong(fiber);
   }
-  if (fiber.computing_since == 0) fiber.computing_since = now();
-  if (fiber.lane == Admission::kNoLane) {
-    fiber.lane = fiber.slot->admission.Opened(fiber.kind, now());
-  }
-  worker.slice = internal::KernelSliceAfter(now() - fiber.computing_since);
+  if (!fiber.is(kBackground)) worker.slice = slice;
 }
 
 void Scheduler::NoteLongRun(Fiber& fiber) {
@@ -146,7 +154,7 @@ void Scheduler::StopCountingAsLong(Fiber& fiber) {
   const int lane = std::exchange(fiber.lane, Admission::kNoLane);
   if (lane == Admission::kNoLane) return;
   fiber.slot->admission.Closed(lane, now());
-  if (fiber.slot->withheld != 0) Alert(*fiber.slot);
+  if (fiber.slot->HasBacklog()) Alert(*fiber.slot);
 }
 
 }  // namespace baton::sim
