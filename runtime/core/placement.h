@@ -41,6 +41,11 @@ inline void Place(Worker& worker, const Slot& slot) {
                     : placement);
 }
 inline void Unpin(Worker& worker) { Place(worker, PlacementOn(-1)); }
+// For a thread that will run a fiber without being woken by the slot's holder.
+inline void Settle(Worker& worker, const Slot& slot) {
+  slot.keeps_pins.load(std::memory_order_relaxed) ? Place(worker, slot)
+                                                  : Unpin(worker);
+}
 
 }  // namespace baton::internal
 

@@ -83,8 +83,9 @@ class Slot {
   std::atomic<bool> summoned{false};
   std::atomic<bool> no_sentinel{false};  // Until the watchdog's next look.
   std::atomic<bool> watchdog_polls{false};
-  std::atomic<bool> roaming{false};    // Its workers are not pinned for now.
-  std::atomic<bool> contended{false};  // See Pace::Look.
+  std::atomic<bool> roaming{false};     // Its workers are not pinned for now.
+  std::atomic<bool> keeps_pins{false};  // See KeepsPin.
+  std::atomic<bool> contended{false};   // See Pace::Look.
   std::atomic<int> followers{0};
   std::atomic<int> sockets{0};           // In its poller.
   std::atomic<int64_t> watchdog_due{0};  // Zero while it is awake.
@@ -93,6 +94,7 @@ class Slot {
   std::atomic<bool> summoning{false};  // A thread is in the call that wakes it.
   std::atomic<int64_t> polled_at{0};
   std::atomic<int64_t> fed_at{0};  // By a thread on its CPU, while it was idle.
+  std::atomic<int64_t> kept_pins_at{0};
   std::atomic<int64_t> loose_judged_at{0};
   std::atomic<int64_t> loose_computed_at{0};  // And did not just wait to.
   std::atomic<uint64_t> last_long_run{0};

@@ -21,10 +21,12 @@ Worker* ThreadPool::Take(Slot& slot) {
 }
 
 void ThreadPool::Put(Worker& worker, Slot* slot) {
-  if (worker.demoted) return demoted_.PushBack(&worker);
-  const bool cached =
-      slot != nullptr && !slot->retired.load(std::memory_order_relaxed);
-  (cached ? slot->cache : spares_).PushBack(&worker);
+  const bool cached = !worker.demoted && slot != nullptr &&
+                      !slot->retired.load(std::memory_order_relaxed);
+  (cached           ? slot->cache
+   : worker.demoted ? demoted_
+                    : spares_)
+      .PushBack(&worker);
   // Pairs with the fence before a slot's last look at CanStartDeferred.
   Fence();
   if (cached) stocked_.Add(slot->index);

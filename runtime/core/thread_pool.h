@@ -59,8 +59,12 @@ class ThreadPool {
   }
   // Whether there is such a thread, too.
   bool CanStartDeferred(Slot& slot) {
-    return DeferredMayStart() && (!slot.cache.empty() || !spares_.empty() ||
-                                  FindStocked(slot) != nullptr);
+    return DeferredMayStart() &&
+           (!slot.cache.empty() || !spares_.empty() ||
+            FindStocked(slot) != nullptr || DemotedCanStart());
+  }
+  bool DemotedCanStart() {
+    return !demoted_.empty() && HasEntry(Priority::kBackground) && HasRoom();
   }
 
   // Whether a job that nobody joins may start. The threads that joins took

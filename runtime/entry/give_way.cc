@@ -20,7 +20,7 @@ namespace {
 void Rejoin(Hold hold, Worker& self) {
   BATON_PROBE(ready, self.id(), -1);
   Slot& home = HomeOf(self);
-  if (!hold) hold = Hold::Claim(home);
+  if (!hold) hold = ClaimIfFit(home);
   if (hold) {
     hold->order.StartChain(hold.now());
     HandOff(std::move(hold), {&self}, &self);
@@ -50,8 +50,8 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
 
   const int64_t now = hold ? hold.now() : kernel::Now();
   if (hold && self.priority == Priority::kHigh && !hold->order.high()) {
- hold->order.YieldToNormal(now);
-}
+    hold->order.YieldToNormal(now);
+  }
   const bool background = self.priority == Priority::kBackground;
   self.searching.store(true, std::memory_order_relaxed);
   if (preempted) {

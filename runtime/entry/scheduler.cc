@@ -43,7 +43,8 @@ void Submit(Job* job, bool behind) {
 
 void SetOwnPriority(Priority priority) {
   Worker* self = this_worker;
-  if (self == nullptr || self->demoted || priority == Priority::kBackground) {
+  if (self == nullptr || self->priority == Priority::kBackground ||
+      priority == Priority::kBackground) {
     return;
   }
   const Interlude interlude;
@@ -75,7 +76,11 @@ void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
     // is cheaper than waking it, and the kernel would pass over a watchdog that
     // had just run.
     const int64_t due = slot.watchdog_due.load();
-    if (due <= now || due > when) alarm = when;
+    if (self.demoted) {
+      WakeWatchdogBy(slot, when);
+    } else if (due <= now || due > when) {
+      alarm = when;
+    }
   }
   BATON_PROBE(wait, self.id(), slot.index, static_cast<int>(reason));
   self.Show(FiberState::kWaiting, now);

@@ -68,6 +68,13 @@ constexpr bool ShouldRoam(bool lately_loose, uint64_t handoffs,
   return lately_loose && static_cast<int64_t>(handoffs) * kSpinTime < within;
 }
 
+// Whether a fiber stays pinned once it has woken on its slot's CPU. Libraries
+// see a pin, and their threads inherit it. To drop it and restore it takes two
+// system calls, which counts only while handoffs or spawns are frequent.
+constexpr bool KeepsPin(uint64_t handoffs_and_spawns, int64_t within) {
+  return static_cast<int64_t>(handoffs_and_spawns) * kCalmPeriod > 8 * within;
+}
+
 // What the watchdog knows of a run that is older than a period.
 struct Overrun {
   bool asleep = false;   // In the kernel.

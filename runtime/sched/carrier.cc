@@ -15,6 +15,7 @@
 #include "runtime/core/thread_pool.h"
 #include "runtime/core/wake.h"
 #include "runtime/policy/takeover.h"
+#include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 #include "runtime/sched/enqueue.h"
 #include "runtime/sched/loose.h"
@@ -169,7 +170,7 @@ class Shift {
     self_.brief = false;
     BATON_PROBE(start, job->id, self_.slot->index, job->name);
     Arrive(self_, handed, /*first=*/true);
-    if (self_.priority == Priority::kBackground) Demote(self_);
+    if (RunsLoose(self_.priority)) Demote(self_);
     AddHolds(-1);
     sibling_ = job->run(job);  // Holds off preemption again.
     from_poller_ = false;
@@ -198,7 +199,7 @@ class Shift {
 
   Hold Follow() {
     Slot& slot = *slot_;
-    Place(self_, slot);
+    Settle(self_, slot);
     Collector(slot).Await(kNever);
     // Those who are not needed here, or are needed for jobs, leave one by one.
     const int allowed =

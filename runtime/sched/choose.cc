@@ -12,14 +12,13 @@ bool IsFree(const Worker* self) {
   return self != nullptr && self->job == nullptr;
 }
 
-// A thread that has been demoted if the job is background work and there is
-// one. Otherwise an ordinary one, which such a job will demote.
+// A job that runs loose would demote an ordinary thread.
 Worker* TakeThread(Slot& slot, Worker* self, Priority priority) {
-  const bool background = priority == Priority::kBackground;
-  if (IsFree(self) && self->demoted == background) return self;
-  Worker* worker = background ? thread_pool.demoted().PopBack() : nullptr;
-  if (worker == nullptr) worker = thread_pool.Take(slot);
-  return worker == nullptr && background && IsFree(self) ? self : worker;
+  if (RunsLoose(priority)) {
+    if (Worker* worker = thread_pool.demoted().PopBack()) return worker;
+    if (Worker* worker = thread_pool.Take(slot)) return worker;
+  }
+  return IsFree(self) ? self : thread_pool.Take(slot);
 }
 
 Worker* Assign(Slot& slot, Worker* worker, Job* job, bool out_of_turn) {
@@ -64,11 +63,8 @@ Job* Admit(Hold& hold, Job* entry) {
 }
 
 bool CanStartDeferred(Slot& slot, const Worker* self) {
-  if (!IsFree(self)) return thread_pool.CanStartDeferred(slot);
-  return self->demoted
-             ? thread_pool.CanStartDeferred(slot) ||
-                   (thread_pool.HasEntry(Priority::kBackground) && thread_pool.HasRoom())
-             : thread_pool.DeferredMayStart();
+  return IsFree(self) ? thread_pool.DeferredMayStart()
+                      : thread_pool.CanStartDeferred(slot);
 }
 
 bool HighIsDeferred() {
@@ -78,10 +74,11 @@ bool HighIsDeferred() {
 // The thread comes first here, since a job that is put back loses its place.
 Worker* StartDeferred(Hold& hold, Worker* self) {
   Slot& slot = hold.slot();
-  if (IsFree(self) && self->demoted && thread_pool.HasRoom()) {
-    if (Job* entry = thread_pool.TakeBackgroundEntry()) {
-      return Start(hold, self, self, Admit(hold, entry));
-    }
+  if (thread_pool.DemotedCanStart()) {
+    Worker* demoted = thread_pool.demoted().PopBack();
+    if (demoted == nullptr) return nullptr;
+    return Start(hold, self, demoted,
+                 Admit(hold, thread_pool.TakeBackgroundEntry()));
   }
   Worker* worker = TakeThread(slot, self, Priority::kNormal);
   if (worker == nullptr) return nullptr;
@@ -138,7 +135,8 @@ Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
     next = nullptr;
   }
   if (child != nullptr && slot.queues.Outranks(child->priority)) {
-    thread_pool.DeferClaimed(std::exchange(child, {}));  // Not to take a thread.
+    thread_pool.DeferClaimed(
+        std::exchange(child, {}));  // Not to take a thread.
   }
   Worker* worker = child != nullptr ? StartClaimed(slot, self, child) : nullptr;
   const Runnable* first = worker != nullptr ? worker : next;

@@ -8,8 +8,15 @@
 #define BATON_RUNTIME_SCHED_CHOOSE_H_
 
 #include "runtime/core/hold.h"
+#include "runtime/core/runtime.h"
 
 namespace baton::internal {
+
+// Whether fibers of the class begin their runs loose, on demoted threads. Where
+// fibers are stopped, background ones hold the slot on spare time instead.
+inline bool RunsLoose(Priority priority) {
+  return priority == Priority::kBackground && !runtime.config->stops_fibers();
+}
 
 // `child` is a claimed job that carries on a join, or null. Returns null if
 // nothing is ready but preempted fibers whose share is not due.

@@ -9,6 +9,7 @@
 #include "runtime/core/thread_pool.h"
 #include "runtime/core/wake.h"
 #include "runtime/policy/takeover.h"
+#include "runtime/sched/choose.h"
 
 namespace baton::internal {
 namespace {
@@ -25,13 +26,6 @@ void LeaveLooseSet(Worker& self) {
   if (std::exchange(self.long_run.kernel_slice, 0) != 0) {
     kernel::SetKernelSlice(0, kShortKernelSlice);
   }
-}
-
-// Where fibers are stopped, one that is background work holds the slot on spare
-// time. Otherwise it has no use for one.
-bool RunsLoose(const Worker& worker) {
-  return worker.priority == Priority::kBackground &&
-         !runtime.config->stops_fibers();
 }
 
 // Begins loose runs. Their threads are woken only once the slot has been passed
@@ -88,7 +82,7 @@ void Dispatch(Hold hold, LooseRuns& loose_runs) {
     const Found next = FindQueued(hold);
     if (next.worker == nullptr) {
       hold = std::move(hold).Release();
-    } else if (RunsLoose(*next.worker)) {
+    } else if (RunsLoose(next.worker->priority)) {
       loose_runs.Begin(hold, *next.worker);
     } else {
       return GiveSlot(std::move(hold), next, nullptr);
@@ -106,6 +100,15 @@ Slot& HomeOf(const Worker& worker) {
              : slot;
 }
 
+Hold ClaimIfFit(Slot& slot) {
+  if (this_worker == nullptr || !this_worker->demoted) return Hold::Claim(slot);
+  Fence();
+  if (slot.state() == SlotState::kIdle && NewWorkWaits(slot, kernel::Now())) {
+    WakeWatchdog(slot);
+  }
+  return {};
+}
+
 Hold EndRun(Worker& self, bool preempted) {
   Slot& slot = *self.slot;
   const uint64_t run = self.run.load(std::memory_order_relaxed);
@@ -114,7 +117,8 @@ Hold EndRun(Worker& self, bool preempted) {
   self.run.store(0, std::memory_order_relaxed);
 
   const int64_t now = hold ? hold.now() : kernel::Now();
-  if (self.demoted && !slot.loose.has_fresh_background() && !thread_pool.has_deferred()) {
+  if (self.priority == Priority::kBackground &&
+      !slot.loose.has_fresh_background() && !thread_pool.has_deferred()) {
     slot.backlog.NoBackgroundRunIsFresh();
   }
   const int64_t length = now - self.run_start;
@@ -127,7 +131,7 @@ Hold EndRun(Worker& self, bool preempted) {
     Dispatch(std::move(hold));
     return Hold::Claim(HomeOf(self));
   }
-  return hold ? std::move(hold) : Hold::Claim(HomeOf(self));
+  return hold ? std::move(hold) : ClaimIfFit(HomeOf(self));
 }
 
 void CountAsLong(Worker& worker, Slot& slot, int64_t now) {
@@ -155,8 +159,10 @@ Found FindOrRelease(Hold& hold, Worker& self, Job* child, bool may_spin) {
 }
 
 void HandOff(Hold hold, Found next, const Worker* self) {
-  if (!RunsLoose(*next.worker)) return GiveSlot(std::move(hold), next, self);
-  LooseRuns loose_runs(hold.slot(), self);
+  if (!RunsLoose(next.worker->priority))
+    return GiveSlot(std::move(hold), next, self);
+  // If the caller is only picked later, it will be waiting for its permit.
+  LooseRuns loose_runs(hold.slot(), next.worker == self ? self : nullptr);
   loose_runs.Begin(hold, *next.worker);
   Dispatch(std::move(hold), loose_runs);
 }
@@ -170,18 +176,20 @@ void Dispatch(Hold hold) {
 void Announce(Slot& slot) {
   Chaos();
   Fence();
-  if (Hold hold = Hold::Claim(slot)) {
+  if (Hold hold = ClaimIfFit(slot)) {
     slot.counters.Add(Counter::kSlotWakes);
     return Dispatch(std::move(hold));
   }
-  Cover(slot);
+  const bool left_idle = this_worker != nullptr && this_worker->demoted &&
+                         slot.state() == SlotState::kIdle;
+  if (!left_idle) Cover(slot);
 }
 
 void Arrive(Worker& self, bool handed, bool first) {
   Slot& slot = *self.slot;
   self.arrived.store(true, std::memory_order_relaxed);
   const bool holds = HoldsSlot(self);
-  if (holds) Place(self, slot);
+  if (holds) Settle(self, slot);
   if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
     slot.counters.AddQueueWait(kernel::Now() - queued_at);
   }

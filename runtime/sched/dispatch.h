@@ -18,6 +18,10 @@ inline bool HoldsSlot(const Worker& self) {
 // The slot that `worker` last held, or another if that one is retired.
 Slot& HomeOf(const Worker& worker);
 
+// Hold::Claim, for a caller that may be a demoted thread. One of those can lose
+// its CPU for a long time, so it leaves the slot's work to the watchdog.
+Hold ClaimIfFit(Slot& slot);
+
 // Ends the caller's run. Returns its slot if it still has it, or if it is loose
 // and its home is idle. Unless `preempted`, its fiber is no longer long work.
 Hold EndRun(Worker& self, bool preempted = false);

@@ -6,6 +6,7 @@
 #include "runtime/core/placement.h"
 #include "runtime/core/runtime.h"
 #include "runtime/policy/takeover.h"
+#include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 
 namespace baton::internal {
@@ -90,7 +91,7 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
     CountAsLong(worker, slot, now);
     kernel_slice = KernelSliceAfter(now - long_run.computing_since);
   }
-  if (worker.priority != Priority::kBackground &&
+  if (!RunsLoose(worker.priority) &&
       std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
     kernel::SetKernelSlice(worker.thread_id(),
                            asleep ? kShortKernelSlice : kernel_slice);

@@ -185,9 +185,8 @@ Found FindQueued(Hold& hold) {
 Found Search(Hold& hold, Worker& self, Job* child, bool may_spin) {
   Worker* worker = FindNearby(hold, self, child);
   if (worker != nullptr) return {worker};
-  // A demoted thread could lose its CPU for long, and the slot with it.
-  const bool patient = may_spin && !self.demoted &&
-                       runtime.may_spin.load(std::memory_order_relaxed);
+  const bool patient =
+      may_spin && runtime.may_spin.load(std::memory_order_relaxed);
   worker = Steal(hold, &self, patient);
   if (worker == nullptr && patient) worker = Spin(hold, self);
   return worker != nullptr ? Found{worker} : ResumePreempted(hold);

@@ -195,7 +195,10 @@ bool CpuWatch::FreeInheritors(int64_t now) {
   if (now < next_scan_) return false;
   const int workers = runtime.threads.load(std::memory_order_relaxed);
   // Besides those there are the spawner and the main thread.
-  if (kernel::ThreadCount() <= workers + WatchdogCount() + 2) return true;
+  if (kernel::ThreadCount() <= workers + WatchdogCount() + 2) {
+    scanned_at_ = now;
+    return true;
+  }
   absl::flat_hash_set<pid_t> ours;
   for (Worker* worker = runtime.workers.load(std::memory_order_acquire);
        worker != nullptr; worker = worker->next_record) {
@@ -203,13 +206,20 @@ bool CpuWatch::FreeInheritors(int64_t now) {
   }
   // A worker that is still starting could be taken for a stranger.
   if (std::ssize(ours) != workers) return false;
+  // If no fiber has run pinned since the last scan, a thread's pin is its own.
+  const int64_t since = std::exchange(scanned_at_, now);
+  const bool pins_spread =
+      config_.pinning != Pinning::kOff &&
+      std::ranges::any_of(runtime.slots(), [&](const Slot* slot) {
+        return slot->keeps_pins.load() || slot->kept_pins_at.load() > since;
+      });
   for (const pid_t tid : kernel::ListThreads()) {
     if (ours.contains(tid)) continue;
     const std::string name = kernel::ThreadName(tid);
     const bool named = name == kWorkerName;
     const bool sliced = IsAWorkersSlice(kernel::KernelSlice(tid));
     if (!named && (!sliced || name.starts_with("baton-"))) continue;
-    if (config_.pinning != Pinning::kOff && CpuSet::Of(tid).Count() == 1) {
+    if (pins_spread && CpuSet::Of(tid).Count() == 1) {
       kernel::SetAffinity(tid, config_.cpus);
     }
     if (sliced) kernel::SetKernelSlice(tid, 0);

@@ -33,6 +33,7 @@ class CpuWatch {
   int64_t window_start_ = 0;
   int64_t process_time_ = 0;
   std::vector<int64_t> busy_times_;
+  int64_t scanned_at_ = 0;
   int64_t next_scan_ = 0;
 };
 

@@ -68,10 +68,20 @@ class Watchdog {
                        now_,
                    handoffs - std::exchange(handoffs_then_, handoffs),
                    now_ - recheck_at_ + kCalmPeriod);
-    slot_.roaming.store(
-        roams && config_.pinning == Pinning::kAuto && !config_.stops_fibers(),
-        kRelaxed);
+    slot_.roaming.store(roams && !config_.always_pins(), kRelaxed);
+    const uint64_t events = handoffs + slot_.counters.Get(Counter::kSpawned);
+    KeepPins(KeepsPin(events - std::exchange(events_then_, events),
+                      now_ - recheck_at_ + kCalmPeriod));
     recheck_at_ = now_ + kCalmPeriod;
+  }
+
+  void KeepPins(bool keep) {
+    keep |= config_.always_pins();
+    if (!keep && !slot_.keeps_pins.load(kRelaxed)) return;
+    slot_.keeps_pins.store(keep, kRelaxed);
+    slot_.kept_pins_at.store(now_, kRelaxed);
+    Worker* holder = slot_.holder.load(std::memory_order_acquire);
+    if (!keep && holder != nullptr) Unpin(*holder);
   }
 
   void Watch(uint64_t run) {
@@ -232,11 +242,14 @@ class Watchdog {
       stopper_.Rest();
     }
     if (pace_.ticking() && !slot_.ticking.load()) slot_.ticking.store(true);
+    if (next == kNever) KeepPins(false);
     // The holder must get to run between looks, however short the slice.
     return std::max(hurry_ ? 0 : next, look.now + kSpinTime);
   }
 
   void Sleep(int64_t until) {
+    // Its pin may have been undone from outside, as by `taskset -a`.
+    if (now_ - placed_at_ > kReviewPeriod) placement_ = ~0U;
     if (!stopping_fiber_) MoveTo(slot_.placement.load(kRelaxed));
     // Whoever adds a timer or begins a run after this fence wakes us, unless it
     // sees the time that we then settle on.
@@ -285,6 +298,7 @@ class Watchdog {
   void MoveTo(uint32_t placement) {
     if (std::exchange(placement_, placement) != placement) {
       PlaceThread(0, placement);
+      placed_at_ = now_;
     }
   }
 
@@ -294,9 +308,11 @@ class Watchdog {
   Pace pace_{config_.slice};
   Stopper stopper_;
   uint32_t placement_ = 0;
+  int64_t placed_at_ = 0;
   uint64_t paced_epoch_ = 0;
   int64_t recheck_at_ = 0;
   uint64_t handoffs_then_ = 0;  // At the last recheck.
+  uint64_t events_then_ = 0;
 
   // Of the last look.
   int64_t now_ = 0;
@@ -327,6 +343,7 @@ int StartWatchdogs(int slots) {
   for (; started < slots; ++started) {
     Slot* slot = runtime.all_slots[started];
     slot->ticking.store(false);
+    slot->keeps_pins.store(runtime.config->always_pins());
     if (const int error = threads[started].Start(kernel::DefaultStackSize(),
                                                  &WatchdogMain, slot)) {
       return error;

@@ -215,6 +215,35 @@ ISOLATED_TEST(Pins, AreShedByANewThreadWhateverItCallsItself) {
   });
 }
 
+ISOLATED_TEST(Pins, AreUnseenByFibersThatSeldomSwitch) {
+  NEED_TWO_CPUS();
+  const Cpus cpus = CpusOf();
+  for (int i = 0; i < 10; ++i) {
+    InFiber([&] {
+      EXPECT_EQ(CpusOf(), cpus);
+      baton::SleepFor(absl::Milliseconds(2));
+      std::thread([&] { EXPECT_EQ(CpusOf(), cpus); }).join();
+    });
+    usleep(2000);
+  }
+}
+
+ISOLATED_TEST(Pins, ThatANewThreadChoosesStay) {
+  NEED_TWO_CPUS();
+  const int64_t slice = KernelSliceOf(0);
+  InFiber([&] {
+    std::thread([&] {
+      const Cpus one = {CpusOf()[0]};
+      SetCpus(0, one);
+      Await([&] {
+        return ThreadStatus(gettid(), "Name") != "baton-fiber" &&
+               KernelSliceOf(0) == slice;
+      });
+      EXPECT_EQ(CpusOf(), one);
+    }).join();
+  });
+}
+
 ISOLATED_TEST(FutexHash, OfAProcessWithThreadsGrowsOnlyOnceFibersCrowdIt) {
   std::thread([] {}).join();
   const int before = kernel::FutexHashSize();

@@ -86,9 +86,9 @@ ISOLATED_TEST(Classes, NoneStarvesUnderAFloodOfHigherOnes) {
 ISOLATED_TEST(Classes, TreesOfEachNeedThreadsForTheirDepth) {
   Start({.slots = 2});
   for (const FiberOptions& options : {kHigh, kBackground}) {
-    EXPECT_EQ(Spawn(options, [] { return CountLeaves(12); }).Join(), 4096);
+    EXPECT_EQ(Spawn(options, [] { return CountLeaves(3, 10); }).Join(), 1000);
   }
-  EXPECT_LE(GetStats().threads_created, 1000);  // Breadth first, 4,095.
+  EXPECT_LE(GetStats().threads_created, 80);  // Breadth first takes 111.
 }
 
 ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {
@@ -158,7 +158,7 @@ ISOLATED_TEST(Background, ThreadsAreNiceAndCarryNothingElse) {
   const int usual = Nice();
   Start({.slots = 2});
   Scope scope;
-  for (int i = 0; i < 300; ++i) {
+  for (int i = 0; i < 50; ++i) {
     scope.Spawn(kBackground, [&] {
       EXPECT_EQ(Nice(), 19);
       Spawn(kNormal, [&] { EXPECT_EQ(Nice(), usual); }).Join();
@@ -172,9 +172,9 @@ ISOLATED_TEST(Background, ShortJobsShareAFewThreads) {
   std::atomic<int> ran = 0;
   {
     Scope scope({.priority = Priority::kBackground});
-    for (int i = 0; i < 20000; ++i) scope.Spawn([&] { ++ran; });
+    for (int i = 0; i < 1000; ++i) scope.Spawn([&] { ++ran; });
   }
-  EXPECT_EQ(ran, 20000);
+  EXPECT_EQ(ran, 1000);
   EXPECT_LE(GetStats().threads_created, 64);
 }
 

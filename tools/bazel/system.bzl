@@ -93,7 +93,7 @@ def _cc_library(ctx, name, flags):
             defines.append(flag[2:])
         elif flag.startswith("-I"):
             # Bazel accepts only the compiler's own directories by absolute path.
-            if not flag.startswith("-I/usr/include"):
+            if not flag.startswith("-I/usr/include") or flag.startswith("-I/usr/include/python"):
                 includes.append("{}/include{}".format(name, len(includes)))
                 ctx.symlink(flag[2:], includes[-1])
         elif flag.startswith("-L"):
