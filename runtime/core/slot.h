@@ -95,8 +95,10 @@ class Slot {
   std::atomic<int64_t> polled_at{0};
   std::atomic<int64_t> fed_at{0};  // By a thread on its CPU, while it was idle.
   std::atomic<int64_t> kept_pins_at{0};
-  std::atomic<int64_t> loose_judged_at{0};
-  std::atomic<int64_t> loose_computed_at{0};  // And did not just wait to.
+  // When a fiber that had lost the slot last proved to sleep, or to use the
+  // CPU.
+  std::atomic<int64_t> loose_slept_at{0};
+  std::atomic<int64_t> loose_computed_at{0};
   std::atomic<uint64_t> last_long_run{0};
   std::atomic<int64_t> last_long_run_at{0};
 

@@ -64,6 +64,10 @@ bool EndFiber() {
 }
 
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
+  // First, or the end of this run would let another background job start.
+  if (self.demoted && child != nullptr) {
+    EnqueueClaimed(HomeOf(self), std::exchange(child, {}));
+  }
   Hold hold = EndRun(self);
   Slot& slot = hold ? hold.slot() : HomeOf(self);
   const int64_t now = hold ? hold.now() : kernel::Now();

@@ -39,15 +39,20 @@ bool WorthTaking(Slot& slot) {
 }
 
 // A holder that is working through a long queue may only have been pushed off
-// its CPU. Another thread would get through that no sooner, and the two would
-// make each other's runs look long. So then the slot becomes calm.
-bool CalmIfDraining(Slot& slot, pid_t holder) {
+// its CPU, unless fibers have been blocking. Another thread would get through
+// that no sooner, and the two would make each other's runs look long, so the
+// slot becomes calm. Beside long runners it is worth trying, but not faster
+// than the results can be judged.
+bool LeaveToDrain(Slot& slot, pid_t holder, int64_t now) {
+  const bool contended = slot.contended.load(std::memory_order_relaxed);
   if (slot.queues.normal.size() + slot.backlog.size() < kFollowers ||
-      slot.queues.HasHigh() || slot.contended.load(std::memory_order_relaxed) ||
+      slot.queues.HasHigh() ||
+      now - slot.loose_slept_at.load(std::memory_order_relaxed) < kLazyPeriod ||
+      (contended && slot.loose.count(Pulse::kUnknown) < kFreelyOpen) ||
       !ProvesRunnable(slot, holder)) {
     return false;
   }
-  slot.wary_until.store(0, std::memory_order_relaxed);
+  if (!contended) slot.wary_until.store(0, std::memory_order_relaxed);
   return true;
 }
 
@@ -63,7 +68,7 @@ Hold Displace(Slot& slot, uint64_t run) {
     return {};
   }
   const int64_t now = kernel::Now();
-  if (CalmIfDraining(slot, tid)) return {};
+  if (LeaveToDrain(slot, tid, now)) return {};
   // Admission must hear of long jobs even while the watchdog is passed over.
   if (slot.loose.count(Pulse::kUnknown) > kFreelyOpen)
     JudgeLoose(slot, Pulse::kUnknown, 1, now);

@@ -134,7 +134,8 @@ Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
     child->Unref();
     next = nullptr;
   }
-  if (child != nullptr && slot.queues.Outranks(child->priority)) {
+  if (child != nullptr && child->priority == Priority::kNormal &&
+      slot.queues.HasHigh()) {
     thread_pool.DeferClaimed(
         std::exchange(child, {}));  // Not to take a thread.
   }

@@ -73,7 +73,7 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
   const bool asleep = one.pulse.last() == Pulse::kAsleep;
   if (std::exchange(long_run.pulse, one.pulse).last() == Pulse::kUnknown) {
     Unpin(worker);
-    slot.loose_judged_at.store(now, std::memory_order_relaxed);
+    if (asleep) slot.loose_slept_at.store(now, std::memory_order_relaxed);
   }
   int64_t kernel_slice = 0;
   if (asleep) {

@@ -63,7 +63,7 @@ class Watchdog {
     const uint64_t handoffs = slot_.counters.Get(Counter::kHandoffs);
     const bool roams =
         ShouldRoam(std::max(slot_.loose_computed_at.load(kRelaxed),
-                            slot_.loose_judged_at.load(kRelaxed)) +
+                            slot_.loose_slept_at.load(kRelaxed)) +
                            kWaryTime >
                        now_,
                    handoffs - std::exchange(handoffs_then_, handoffs),
