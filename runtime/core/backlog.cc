@@ -38,7 +38,8 @@ void Backlog::Unpiled(int lane, int64_t waited) {
 
 bool Backlog::WithholdLocked(Job* entry, int joins, int64_t now) {
   const Guard guard(lock_);
-  const int lane = admission_.Withhold(KindOf(*entry), joins, now);
+  const int lane = admission_.Withhold(
+      KindOf(*entry), joins, now, entry->priority == Priority::kBackground);
   if (lane == Admission::kNoLane) {
     in_use_.store(!admission_.Unused(joins), std::memory_order_relaxed);
     return false;
@@ -64,9 +65,9 @@ Job* Backlog::ReleaseBackground(int64_t now) {
   const Guard guard(lock_);
   if (background_.empty() || now < admission_.background_due()) return nullptr;
   if (!IsStale(background_.front())) {
-admission_.BackgroundStarted(now);
-admission_.BackgroundRunBegan(now);
-}
+    admission_.BackgroundStarted(now);
+    admission_.BackgroundRunBegan(now);
+  }
   return Pop(background_);
 }
 

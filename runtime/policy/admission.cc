@@ -33,7 +33,7 @@ int Admission::Piled(Kind kind, int64_t now) {
   return index;
 }
 
-int Admission::Withhold(Kind kind, int joins, int64_t now) {
+int Admission::Withhold(Kind kind, int joins, int64_t now, bool background) {
   const int index = Find(kind);
   if (index == kNoLane) return kNoLane;
   Lane& lane = lanes_[index];
@@ -43,6 +43,7 @@ int Admission::Withhold(Kind kind, int joins, int64_t now) {
     return kNoLane;
   }
   ++lane.withheld;
+  lane.background = background;
   return index;
 }
 
@@ -53,6 +54,10 @@ int Admission::Release(int joins, int64_t now) {
     --lane.withheld;
     ++lane.started;
     lane.pile.Started(now);
+    if (lane.background) {
+      BackgroundStarted(now);
+      BackgroundRunBegan(now);
+    }
     return last_released_;
   }
   return kNoLane;
@@ -115,14 +120,17 @@ int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
   const double excess =
       std::max(lane.open - kFreelyOpen, 0) / std::sqrt(lane.gap + 1);
   // If none is ending, waiting for that is no use.
-  const int64_t longest = now - lane.closed_at < kStall ? kStall : kStall / kLeastShare;
+  const int64_t longest =
+      now - lane.closed_at < kStall ? kStall : kStall / kLeastShare;
   const auto pause = static_cast<int64_t>(
       std::min(static_cast<double>(slice_) * excess * excess * excess * excess,
                static_cast<double>(longest)));
+  // Background jobs take no slot, so they would all leave the lane at once.
+  const bool one_by_one = lane.background && lane.withheld != 0;
   return std::max(
-      lane.opened_at +
-          std::max(pause, lane.branched ? BranchPause(joins, slice_) : 0),
-      lane.pile.OpensAt());
+      {lane.opened_at +
+           std::max(pause, lane.branched ? BranchPause(joins, slice_) : 0),
+       lane.pile.OpensAt(), one_by_one ? background_due_ : 0});
 }
 
 }  // namespace baton::internal

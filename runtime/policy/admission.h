@@ -57,7 +57,7 @@ class Admission {
 
   // A job has reached the front of its queue. Returns the lane at whose back it
   // must wait, or kNoLane if it may start.
-  int Withhold(Kind kind, int joins, int64_t now);
+  int Withhold(Kind kind, int joins, int64_t now, bool background = false);
   // The lane whose first job may start, or kNoLane. That job has then left it.
   int Release(int joins, int64_t now);
   // For a thief: the first job of `lane` has left it.
@@ -85,6 +85,7 @@ class Admission {
     int open = 0;
     int64_t withheld = 0;
     bool branched = false;
+    bool background = false;
     int64_t opened_at = 0;
     int64_t closed_at = 0;
     double started = 0;  // Since one last proved long,
