@@ -1,6 +1,6 @@
-// A fiber that computes for longer than its time slice while others wait is
-// preempted, and one that blocks in the kernel loses its slot. Neither needs
-// help from the program. This header is for code that wants a say:
+// A fiber loses its slot if it blocks in the kernel, or computes for longer
+// than its time slice while others wait. Neither needs help from the program.
+// This header is for code that wants a say:
 //
 //   {
 //     baton::BlockingRegion region;  // others run at once, with no detection
@@ -20,8 +20,8 @@ namespace baton {
 // Lets the fibers that are ready on this slot run first.
 BATON_API void Yield();
 
-// Yields if the watchdog has asked for that; otherwise costs two loads. Long
-// loops need it only under Preemption::kCooperative.
+// Gives up the slot if the watchdog has asked for that; otherwise costs two
+// loads. Long loops need it only under Preemption::kCooperative.
 inline void Checkpoint() { internal::AttendIfAsked(); }
 
 // While it lives the fiber is an ordinary thread: it has no slot, runs on all

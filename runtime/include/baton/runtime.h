@@ -16,19 +16,22 @@
 
 namespace baton {
 
-// How a fiber that overruns its time slice is stopped while others wait. In
-// every mode it stops at its next baton call, and a fiber that blocks in the
-// kernel loses its slot.
+// What becomes of a fiber that overruns its time slice while others wait. In
+// every mode one that blocks in the kernel loses its slot.
 enum class Preemption {
-  kAuto,         // kSignal.
-  kSignal,       // SIGURG, at once. Very rarely makes a raw sleep see EINTR.
-  kTick,         // SIGURG at the next kernel tick (1 to 10 ms). No EINTR.
+  // It loses its slot and runs on, and the kernel puts short work ahead of it.
+  // No signal is sent. In a real-time process, the same as kTick.
+  kAuto,
+  // In the rest it is stopped: at its next baton call, or else by
+  kSignal,  // SIGURG, at once. Can cut a call short, or rarely cause EINTR.
+  kTick,    // SIGURG at the next kernel tick (1 to 10 ms). No EINTR.
   kCooperative,  // No signal.
 };
 
 // Whether a running fiber is held to its slot's CPU.
 enum class Pinning {
-  kAuto,  // Yes, unless a quota or other processes' load make that harmful.
+  kAuto,  // While it switches often, unless a quota or other load makes it
+          // harmful.
   kOn,
   kOff,
 };
@@ -36,8 +39,9 @@ enum class Pinning {
 // Zero and kAuto mean automatic: the environment variable decides if it is set,
 // and otherwise baton does.
 struct Options {
-  // How many fibers run at once. BATON_SLOTS; 1 to 1,024. Automatic: the
-  // allowed CPUs, capped by the cgroup's quota and the limit on threads.
+  // How many fibers run at once, besides those that have lost their slots.
+  // BATON_SLOTS; 1 to 1,024. Automatic: the allowed CPUs, capped by the
+  // cgroup's quota and the limit on threads, and following them as they change.
   int slots = 0;
 
   // BATON_TIME_SLICE; 20 us to 24 h. Automatic: 200 us.
@@ -50,7 +54,7 @@ struct Options {
   Pinning pinning = Pinning::kAuto;
 
   // How many threads carry fibers. Further fibers stay queued; but a join may
-  // exceed the limit, and it rises when no fiber finishes for a second.
+  // exceed the limit, and it rises when none of those starts for a second.
   // BATON_MAX_THREADS; 1 to 1,000,000. Automatic: the lesser of 10,000 and half
   // of the system's tightest limit on threads.
   int max_threads = 0;
