@@ -16,6 +16,7 @@ struct Cpu {
   int core = 0;
   int number = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it sees a 0 in the generated code.
   friend auto operator<=>(const Cpu&, const Cpu&) = default;
 };
 

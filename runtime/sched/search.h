@@ -20,8 +20,8 @@ class Collector {
   Collector& operator=(const Collector&) = delete;
 
   void FireTimers(int64_t now) { slot_.timers.FireDue(now); }
-  // Without blocking, if followers do not see to it and nobody has polled within
-  // `interval`. Returns whether it did.
+  // Without blocking, if followers do not see to it and nobody has polled
+  // within `interval`. Returns whether it did.
   bool PollIfDue(int64_t now, int64_t interval);
   // Blocks as Poller::Poll does.
   void Await(int64_t until);

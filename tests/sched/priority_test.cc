@@ -16,9 +16,9 @@
 namespace baton::test {
 namespace {
 
-constexpr FiberOptions kHigh = {.priority = Priority::kHigh};
-constexpr FiberOptions kNormal = {.priority = Priority::kNormal};
-constexpr FiberOptions kBackground = {.priority = Priority::kBackground};
+const FiberOptions kHigh = {.priority = Priority::kHigh};
+const FiberOptions kNormal = {.priority = Priority::kNormal};
+const FiberOptions kBackground = {.priority = Priority::kBackground};
 
 int Nice() { return getpriority(PRIO_PROCESS, gettid()); }
 

@@ -162,7 +162,8 @@ absl::StatusOr<Sample> MeasureUrgent(const ServerModel& urgent,
         std::thread flooder([&] {
           BecomeSchedIdle();
           while (!done) {
-            if (flood > 0) others.Offer(flood, kWarmUp, LoadGenerator::Excess::kShed);
+            if (flood > 0)
+              others.Offer(flood, kWarmUp, LoadGenerator::Excess::kShed);
           }
         });
         const int64_t start = NowNs();
