@@ -319,7 +319,7 @@ Group* NewGroup(Node* parent, const GroupOptions& options) {
   group->max_running = options.max_running;
   group->max_held = options.max_held;
   group->gate = gate.release();
-  if (const Task* creator = CurrentTask()) group->creator = creator->id;
+  if (const Task* creator = CurrentTask()) group->creator() = creator->id;
   if (parent != nullptr) Plant(group, parent);
   return group;
 }
@@ -455,7 +455,7 @@ bool RunsInside(Group* group) {
   // The search ends at the group's creator, which is older than the group, so
   // that joining nested scopes takes linear time.
   const auto worth_searching = [group](const Node* node) {
-    return node != nullptr && (node->id == 0 || node->id != group->creator);
+    return node != nullptr && (node->id == 0 || node->id != group->creator());
   };
   Node* node = CurrentTask();
   if (!worth_searching(node)) return false;

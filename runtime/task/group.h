@@ -48,11 +48,14 @@ struct Gate {
 };
 
 struct Group : Node {
+  // The id of the fiber that made it, if one did. A group has no other use for
+  // `kind`, and its block is full.
+  uintptr_t& creator() { return kind; }
+
   // These do not change.
   uint32_t max_running = UINT32_MAX;
   uint32_t max_held = 0;
   Gate* gate = nullptr;
-  uint64_t creator = 0;  // The id of the fiber that made it, if one did.
 
   // The rest is group.cc's, and written under the lock.
   List<Shard> borrowers;  // All shards that have places, and perhaps others.

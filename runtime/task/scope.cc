@@ -10,6 +10,21 @@
 namespace baton {
 namespace {
 
+internal::Group* MakeGroup(const ScopeOptions& options) {
+  if (!internal::IsPriority(options.priority)) {
+    internal::Fatal("ScopeOptions::priority is not one of Priority's values");
+  }
+  if (options.max_concurrency < 0) {
+    internal::Fatal("ScopeOptions::max_concurrency must not be negative");
+  }
+  const auto limit = static_cast<uint32_t>(options.max_concurrency);
+  return internal::NewGroup(internal::CurrentNode(),
+                            {.deadline = options.deadline,
+                             .priority = internal::Resolve(
+                                 options.priority, internal::CurrentPriority()),
+                             .max_running = limit != 0 ? limit : UINT32_MAX});
+}
+
 void AwaitMembers(internal::Group* group) {
   if (internal::IsIdle(group)) return;
   if (internal::RunsInside(group)) {
@@ -32,20 +47,7 @@ absl::Status StatusOrCode(absl::StatusCode code, const char* message) {
 
 Scope::Scope(Deadline deadline) : group_(MakeGroup({.deadline = deadline})) {}
 
-internal::Group* Scope::MakeGroup(const ScopeOptions& options) {
-  if (!internal::IsPriority(options.priority)) {
-    internal::Fatal("ScopeOptions::priority is not one of Priority's values");
-  }
-  if (options.max_concurrency < 0) {
-    internal::Fatal("ScopeOptions::max_concurrency must not be negative");
-  }
-  const auto limit = static_cast<uint32_t>(options.max_concurrency);
-  return internal::NewGroup(internal::CurrentNode(),
-                            {.deadline = options.deadline,
-                             .priority = internal::Resolve(
-                                 options.priority, internal::CurrentPriority()),
-                             .max_running = limit != 0 ? limit : UINT32_MAX});
-}
+Scope::Scope(const ScopeOptions& options) : group_(MakeGroup(options)) {}
 
 Scope::~Scope() {
   if (!internal::IsIdle(group_)) {

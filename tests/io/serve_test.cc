@@ -1,7 +1,11 @@
 #include "baton/serve.h"
 
+#include <pthread.h>
+#include <sys/socket.h>
+
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <memory>
 #include <stdexcept>
@@ -42,6 +46,18 @@ int EpollCtl(int, int, int, void*) asm("__wrap_epoll_ctl");
 int EpollCtl(int epoll, int operation, int fd, void* event) {
   ++controls;
   return RealEpollCtl(epoll, operation, fd, event);
+}
+
+// What the next accept fails with, if not zero.
+std::atomic<int> accept_error;
+
+int RealAccept(int, sockaddr*, socklen_t*, int) asm("__real_accept4");
+int Accept(int, sockaddr*, socklen_t*, int) asm("__wrap_accept4");
+int Accept(int fd, sockaddr* address, socklen_t* size, int flags) {
+  const int error = accept_error.exchange(0);
+  if (error == 0) return RealAccept(fd, address, size, flags);
+  errno = error;
+  return -1;
 }
 
 uint32_t RealProbe(int) asm("__real__ZN5baton6kernel13CurrentEventsEi");
@@ -379,6 +395,109 @@ ISOLATED_TEST(Serving, StoppingClosesTheIdleAndLetsTheRestFinish) {
   EXPECT_EQ(Receive(queued), "b");
   EXPECT_TRUE(absl::IsCancelled(server.fiber().Join()));
   EXPECT_EQ(server.handlers(), 0);
+}
+
+// The reply fits the server's socket buffer but not the client's, so Write has
+// returned while most of it is unsent.
+class LargeReply {
+ public:
+  static constexpr size_t kSize = 150'000;
+
+  LargeReply(bool keep_open, const ServeOptions& options)
+      : server(
+            [this, keep_open](Socket& socket) {
+              const int room = 2 * kSize;
+              setsockopt(socket.fd(), SOL_SOCKET, SO_SNDBUF, &room,
+                         sizeof(room));
+              if (Receive(socket, 1) != "1") return false;
+              Send(socket, std::string(kSize, 'r'));
+              written.Notify();
+              return may_return.Wait().ok() && keep_open;
+            },
+            options),
+        client(server.Connect()) {
+    const int room = 16'000;
+    setsockopt(client.fd(), SOL_SOCKET, SO_RCVBUF, &room, sizeof(room));
+    Send(client, "1");
+    EXPECT_TRUE(written.Wait().ok());
+  }
+
+  void AwaitClose() {
+    may_return.Notify();
+    Await([&] { return server.handlers() == 0; });
+  }
+
+  Notification written;
+  Notification may_return;
+  TestServer server;
+  Socket client;
+};
+
+ISOLATED_TEST(Serving, StoppingWithUnreadInputLosesNoReply) {
+  LargeReply reply(/*keep_open=*/true, {.grace = kAges});
+  Send(reply.client, "2");
+  reply.server.fiber().Cancel();
+  reply.AwaitClose();
+  EXPECT_EQ(Receive(reply.client).size(), LargeReply::kSize);
+  // Though the client has not closed.
+  EXPECT_TRUE(absl::IsCancelled(reply.server.fiber().Join()));
+}
+
+ISOLATED_TEST(Serving, InputAfterAnyCloseLosesNoReply) {
+  for (const bool by_idle_timeout : {false, true}) {
+    LargeReply reply(
+        by_idle_timeout,
+        {.max_connections = 1,
+         .idle_timeout = by_idle_timeout ? absl::Milliseconds(500) : kAges,
+         .grace = kAges});
+    reply.AwaitClose();
+    Send(reply.client, Flood());
+    EXPECT_EQ(Receive(reply.client).size(), LargeReply::kSize);
+    Socket next = reply.server.Request("2");
+    EXPECT_EQ(Receive(next), "");
+  }
+}
+
+ISOLATED_TEST(Serving, AClientThatReadsNothingLingersOnlyForTheGrace) {
+  LargeReply reply(/*keep_open=*/false,
+                   {.max_connections = 1, .grace = absl::Milliseconds(10)});
+  reply.AwaitClose();
+  Socket next = reply.server.Request("2");
+  EXPECT_EQ(Receive(next), "");
+}
+
+ISOLATED_TEST(Serving, ALingeringConnectionEndsWithAReset) {
+  LargeReply reply(/*keep_open=*/false, {.grace = kAges});
+  reply.AwaitClose();
+  Reset(reply.client);
+  reply.server.fiber().Cancel();
+  EXPECT_TRUE(absl::IsCancelled(reply.server.fiber().Join()));
+}
+
+ISOLATED_TEST(Serving, ErrorsOfOneConnectionsAcceptArePassedOver) {
+  const TestServer server(Echo);
+  for (const int error :
+       {EPERM, ECONNABORTED, EPROTO, ENETDOWN, ENOPROTOOPT, EHOSTDOWN, ENONET,
+        EHOSTUNREACH, EOPNOTSUPP, ENETUNREACH, ETIMEDOUT, ENOSR,
+        ESOCKTNOSUPPORT, EPROTONOSUPPORT, ENOBUFS}) {
+    counted::accept_error = error;
+    Socket client = server.Connect();
+    ASSERT_TRUE(Echoes(client)) << error;
+    EXPECT_EQ(counted::accept_error, 0);
+  }
+}
+
+ISOLATED_TEST(Serving, AHandlerThatExitsItsThreadClosesItsConnection) {
+  const TestServer server(
+      [](Socket& socket) {
+        if (Receive(socket, 1) == "x") pthread_exit(nullptr);
+        return socket.Write("a").ok();
+      },
+      {.max_connections = 1, .max_concurrency = 1});
+  Socket first = server.Request("x");
+  EXPECT_EQ(Receive(first), "");
+  Socket second = server.Connect();
+  EXPECT_TRUE(Echoes(second));
 }
 
 ISOLATED_TEST(Serving, HandlersAreCancelledAfterTheGrace) {

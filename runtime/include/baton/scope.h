@@ -47,9 +47,7 @@ struct ScopeOptions {
 class [[nodiscard]] BATON_API Scope {
  public:
   explicit Scope(Deadline deadline = {});
-  // A template, so that Scope({duration}) is not ambiguous.
-  template <class = void>
-  explicit Scope(const ScopeOptions& options) : group_(MakeGroup(options)) {}
+  explicit Scope(const ScopeOptions& options);
 
   // Cancels and joins. An exception that Join did not collect is reported on
   // standard error.
@@ -106,7 +104,6 @@ class [[nodiscard]] BATON_API Scope {
     return internal::MakeTaskWith(make, options);
   }
 
-  static internal::Group* MakeGroup(const ScopeOptions& options);
   void Start(internal::Task* task);
   void Fail(absl::Status status, std::exception_ptr exception);
   void FailWithCurrentException();
