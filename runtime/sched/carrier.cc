@@ -1,5 +1,8 @@
 #include "runtime/sched/carrier.h"
 
+#include <unistd.h>
+
+#include <tuple>
 #include <utility>
 
 #include "kernel_shim/standing.h"
@@ -24,10 +27,13 @@ constinit const std::atomic<bool> never_raised{false};
 // Whether a worker with no fiber has a reason to take the slot from its holder.
 bool WorthTaking(Slot& slot) {
   const int64_t now = kernel::Now();
-  const bool overran = now - slot.run_start.load(std::memory_order_relaxed) >=
-                       PeriodOf(runtime.config->slice);
-  return (slot.wary() || overran) &&
-         (NewWorkWaits(slot, now) || thread_pool.DeferredMayStart());
+  return WorthDisplacing(
+      {.wary = slot.wary(),
+       .overran = now - slot.run_start.load(std::memory_order_relaxed) >=
+                  PeriodOf(runtime.config->slice),
+       .holder_is_high = slot.high.load(std::memory_order_relaxed),
+       .work_waits = NewWorkWaits(slot, now) || thread_pool.DeferredMayStart(),
+       .high_work_waits = slot.queues.HasHigh()});
 }
 
 // Takes the slot from `run` for the caller, which is an idle worker.
@@ -61,7 +67,11 @@ Hold TakeAtOnce(Slot& slot) {
 // is blocked or behind a loose fiber, unless it has itself just pushed it off.
 Hold TakeIfStuck(Slot& slot) {
   for (bool may_yield = true;; may_yield = false, kernel::YieldCpu()) {
-    if (may_yield && slot.summoning.load(std::memory_order_relaxed)) continue;
+    // A yield goes back to the summoner only if no long runner wants the CPU.
+    if (may_yield && slot.summoning.load(std::memory_order_relaxed) &&
+        !slot.contended.load(std::memory_order_relaxed)) {
+      continue;
+    }
     if (Hold hold = Hold::Claim(slot)) return hold;
     if (!WorthTaking(slot)) return {};
     const uint64_t run = slot.word.load();
@@ -88,16 +98,24 @@ Hold AnswerSummons(Slot& slot) {
 }
 
 // Takes a place among the slot's followers, if one is wanted.
-bool JoinFollowers(Slot& slot) {
+bool JoinFollowers(Slot& slot, bool returning) {
   if (slot.sockets.load() <= 0 || runtime.stopping() ||
       thread_pool.DeferredMayStart()) {
     return false;
   }
   int count = slot.followers.load();
-  while (count < FollowersAllowed(slot.wary())) {
+  const int places =
+      (returning ? FollowersAllowed : FollowersWanted)(slot.wary());
+  while (count < places) {
     if (slot.followers.compare_exchange_weak(count, count + 1)) return true;
   }
   return false;
+}
+
+void Demote(Worker& self) {
+  if (std::exchange(self.demoted, true)) return;
+  kernel::SetKernelSlice(0, kLongKernelSlice);
+  std::ignore = nice(kBackgroundNice);  // On Linux, for this thread alone.
 }
 
 // What a worker does from one sleep in a cache to the next.
@@ -135,7 +153,8 @@ class Shift {
     self_.stack_used = true;
     self_.brief = false;
     BATON_PROBE(start, job->id, self_.slot->index, job->name);
-    Arrive(self_, handed);
+    Arrive(self_, handed, /*first=*/true);
+    if (self_.priority == Priority::kBackground) Demote(self_);
     AddHolds(-1);
     sibling_ = job->run(job);  // Holds off preemption again.
     from_poller_ = false;
@@ -145,6 +164,7 @@ class Shift {
     if (hold) return hold;
     if (sibling_ != nullptr)
       EnqueueClaimed(*slot_, std::exchange(sibling_, {}));
+    if (self_.demoted) return hold;
     hold = TakeAtOnce(*slot_);
     // While threads come back by themselves, no more need be summoned.
     if (hold && slot_->queues.HasNew())
@@ -154,11 +174,11 @@ class Shift {
 
   // On a calm slot whose holder is busy, the holder polls, in batches.
   bool ShouldFollow(const Found& next) {
-    const bool useful = slot_->wary() || !collided_;
+    const bool useful = !self_.demoted && (slot_->wary() || !collided_);
     collided_ = false;
     return useful &&
            (next.worker == nullptr || from_poller_ || slot_->wary()) &&
-           JoinFollowers(*slot_);
+           JoinFollowers(*slot_, has_followed_);
   }
 
   Hold Follow() {
@@ -171,7 +191,7 @@ class Shift {
     if (slot.followers.fetch_sub(1) - 1 > allowed) {
       poller.load()->Interrupt(slot.index);
     }
-    from_poller_ = true;
+    from_poller_ = has_followed_ = true;
     Fence();
     Hold hold = TakeAtOnce(slot);
     collided_ = !hold;
@@ -182,8 +202,9 @@ class Shift {
   Worker& self_;
   Slot* slot_;
   Job* sibling_ = nullptr;  // Claimed, to run after the job that has ended.
-  bool from_poller_ = false;
-  bool collided_ = false;  // It came from there, and found the slot held.
+  bool has_followed_ = false;
+  bool from_poller_ = false;  // And has run no job since.
+  bool collided_ = false;     // It came from there, and found the slot held.
 };
 
 void SetThread(Worker& self, pid_t tid, const std::atomic<int>* guards) {
@@ -191,6 +212,37 @@ void SetThread(Worker& self, pid_t tid, const std::atomic<int>* guards) {
   self.tid.store(tid, std::memory_order_relaxed);
   self.guards = guards;
 }
+
+// A thread's time as a worker. It ends when the thread retires, or when
+// pthread_exit or pthread_cancel has ended its fiber and unwinds its stack.
+class Tenure {
+ public:
+  explicit Tenure(Worker& self) : self_(self) {
+    self.demoted = false;
+    this_worker = &self;
+    preemption_state.attention = &self.attention;
+    self.Show(FiberState::kNone, kernel::Now());
+    SetThread(self, kernel::ThreadId(), &preemption_state.guards);
+  }
+  Tenure(const Tenure&) = delete;
+  Tenure& operator=(const Tenure&) = delete;
+
+  ~Tenure() {
+    if (self_.run.load(std::memory_order_relaxed) != 0) {
+      Hold hold = EndRun(self_);
+      self_.Show(FiberState::kNone, kernel::Now());
+      Dispatch(std::move(hold));
+    }
+    // Destructors of thread_local objects run as on a plain thread.
+    this_worker = nullptr;
+    has_retired = true;
+    preemption_state.attention = &never_raised;
+    SetThread(self_, 0, nullptr);
+  }
+
+ private:
+  Worker& self_;
+};
 
 }  // namespace
 
@@ -202,10 +254,7 @@ void CarryFibers(Worker& self) {
   // A thread's first read may allocate, which the SIGURG handler must not.
   if (runtime.config->stops_fibers()) TableReader();
   kernel::SetKernelSlice(0, kWorkerKernelSlice);
-  this_worker = &self;
-  preemption_state.attention = &self.attention;
-  self.Show(FiberState::kNone, kernel::Now());
-  SetThread(self, kernel::ThreadId(), &preemption_state.guards);
+  const Tenure tenure(self);
   for (Slot* cache = nullptr;;) {
     thread_pool.Put(self, cache);
     if (thread_pool.has_deferred()) Announce(*runtime.all_slots[0]);
@@ -222,11 +271,6 @@ void CarryFibers(Worker& self) {
     self.stack_used = false;
     cache = self.slot;
   }
-  // Destructors of thread_local objects run as on a plain thread.
-  this_worker = nullptr;
-  has_retired = true;
-  preemption_state.attention = &never_raised;
-  SetThread(self, 0, nullptr);
 }
 
 bool IsGuarded(Worker& worker) {
