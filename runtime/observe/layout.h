@@ -29,7 +29,7 @@ struct Field {
 
 struct Layout {
   // Fields may move freely. Raise this when the struct below changes.
-  static constexpr uint64_t kVersion = 1;
+  static constexpr uint64_t kVersion = 2;
 
   // That of this build.
   static constexpr Layout Describe();
@@ -48,7 +48,7 @@ struct Layout {
     Field values, queue_wait, queue_wait_nanos;
   } counters;
   struct {
-    Field next_record, job, tid, state, reason, since;
+    Field next_record, job, tid, state, reason, since, pulse;
   } worker;
   struct {
     Field id, name, role, cancelled, unfinished, parent, first_child,
