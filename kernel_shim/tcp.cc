@@ -33,15 +33,19 @@ int UnreadBytes(int fd) {
 
 }  // namespace
 
-bool StampArrivals(int listener) {
+bool IsListening(int fd) {
+  int listening = 0;
+  return GetOption(fd, SOL_SOCKET, SO_ACCEPTCONN, listening) && listening != 0;
+}
+
+void StampArrivals(int fd) {
   const int on = 1;
-  return OutputOf(listener) != Output::kNotTcp &&
-         setsockopt(listener, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on)) == 0;
+  setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on));
 }
 
 int64_t UnreadAge(int fd) {
   // With nothing to read, even a peek would take away the socket's error.
-  if (!HasUnread(fd)) return 0;
+  if (UnreadBytes(fd) == 0) return 0;
   // A peek at no bytes still gets the first segment's stamp, and does not move
   // an offset that was set by SO_PEEK_OFF.
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(timespec))> control = {};
@@ -60,14 +64,14 @@ int64_t UnreadAge(int fd) {
   return std::max<int64_t>(ToNanos(now) - ToNanos(arrival), 0);
 }
 
-bool HasUnread(int fd) { return UnreadBytes(fd) > 0; }
-
-void DiscardUnread(int fd) {
+bool DiscardUnread(int fd) {
   // On TCP, MSG_TRUNC drops the bytes and copies nothing.
-  if (const int bytes = UnreadBytes(fd); bytes > 0) {
+  const int bytes = UnreadBytes(fd);
+  if (bytes > 0) {
     Syscall(SYS_recvfrom, fd, nullptr, bytes, MSG_TRUNC | MSG_DONTWAIT, nullptr,
             nullptr);
   }
+  return bytes > 0;
 }
 
 Output OutputOf(int fd) {

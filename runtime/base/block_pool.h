@@ -10,8 +10,8 @@
 
 namespace baton::internal {
 
-// With malloc's header, 256 bytes.
-inline constexpr size_t kBlockSize = 248;
+// With malloc's header, 240 bytes.
+inline constexpr size_t kBlockSize = 232;
 
 // Fiber code or a plain thread. Job::Unref frees the block.
 void* AllocateBlock();

@@ -31,8 +31,7 @@ void Lingerer::Close(Socket socket, bool surprised) noexcept {
   const int fd = socket.fd();
   const Output output = fd < 0 ? Output::kNotTcp : kernel::OutputOf(fd);
   if (output != Output::kNotTcp) {
-    const bool unread = kernel::HasUnread(fd);
-    if (unread) kernel::DiscardUnread(fd);
+    const bool unread = kernel::DiscardUnread(fd);
     const bool at_risk =
         output == Output::kUnsent ||
         (output == Output::kUnacknowledged && (unread || surprised));
@@ -73,7 +72,8 @@ void Lingerer::Poll() {
       const unsigned age = ++entry.age;
       if (!given_up && !std::has_single_bit(age) && age % kSlowest != 0)
         return false;
-      kernel::DiscardUnread(entry.socket.fd());
+      // The peer may read nothing until it has written all.
+      if (kernel::DiscardUnread(entry.socket.fd())) entry.age = 0;
       if (!given_up && entry.give_up.Remaining() > absl::ZeroDuration() &&
           kernel::OutputOf(entry.socket.fd()) != kernel::Output::kDone) {
         return false;

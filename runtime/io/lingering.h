@@ -42,7 +42,7 @@ class Lingerer {
   struct Entry {
     Socket socket;
     Deadline give_up;
-    unsigned age = 0;  // In ticks.
+    unsigned age = 0;  // Ticks since its last input.
   };
 
   // Leaves `socket` as it was if it throws.

@@ -30,6 +30,8 @@
 #include "baton/fiber.h"
 #include "kernel_shim/clock.h"
 #include "kernel_shim/tcp.h"
+#include "runtime/base/report.h"
+#include "runtime/entry/scheduler.h"
 #include "runtime/io/accept_backlog.h"
 #include "runtime/io/descriptor.h"
 #include "runtime/io/lingering.h"
@@ -42,7 +44,7 @@ namespace baton {
 namespace internal {
 namespace {
 
-constexpr absl::Duration kShortagePause = absl::Milliseconds(10);
+constexpr absl::Duration kRetryPause = absl::Milliseconds(10);
 
 struct Connection;
 
@@ -165,6 +167,7 @@ class Server {
   // twice as much of it each time that there was enough.
   int burst_ = 0;
   uint64_t accepted_ = 0;
+  bool reported_ = false;
 
   Lingerer lingerer_;  // A connection counts until this has closed it.
 };
@@ -241,6 +244,8 @@ void Server::Vacate() {
 
 void Server::Admit(Socket socket,
                    absl::AnyInvocable<Handler()>& per_connection) {
+  // One that connected before Serve began has not inherited this.
+  if (stamped_) kernel::StampArrivals(socket.fd());
   std::unique_ptr<Connection> connection;
   try {
     connection = std::make_unique<Connection>(service_, std::move(socket));
@@ -314,10 +319,14 @@ absl::Status Server::AcceptSome(Socket& listener,
   if (socket.ok()) {
     Admit(*std::move(socket), per_connection);
     if (++accepted_ % kAcceptsPerSlot == 0) burst_ = kAcceptsPerSlot;
-  } else if (absl::IsResourceExhausted(socket.status())) {
-    baton::SleepFor(kShortagePause);  // The epoll set had no room for it.
   } else if (!absl::IsDeadlineExceeded(socket.status()) && !Cancelled()) {
-    return socket.status();
+    if (!kernel::IsListening(listener.fd())) return socket.status();
+    // The error was one connection's, or the epoll set had no room for it.
+    if (!std::exchange(reported_, true)) {
+      Report("Serve goes on after a failed accept",
+             socket.status().ToString().c_str());
+    }
+    baton::SleepFor(kRetryPause);
   }
   return absl::OkStatus();
 }
@@ -327,14 +336,19 @@ absl::Status Server::AcceptAll(Socket listener,
   if (Asked(kQueueWait | (service_.meter.has_target() ? kOverloaded : 0) |
             (service_.name.empty() ? 0 : kMetrics))) {
     service_.meter.TurnOn();
-    stamped_ = kernel::StampArrivals(listener.fd());
+    stamped_ = kernel::OutputOf(listener.fd()) != kernel::Output::kNotTcp;
+    if (stamped_) kernel::StampArrivals(listener.fd());
   }
+  // New connections must not wait behind work that their requests would pass.
+  const Priority callers = CurrentPriority();
+  const absl::Cleanup restore = [callers] { SetOwnPriority(callers); };
+  SetOwnPriority(std::min(callers, group_->priority));
   while (!Cancelled()) {
     try {
       absl::Status status = AcceptSome(listener, per_connection);
       if (!status.ok()) return status;
     } catch (const std::bad_alloc&) {
-      baton::SleepFor(kShortagePause);
+      baton::SleepFor(kRetryPause);
     }
   }
   return CancelStatus();

@@ -28,6 +28,7 @@ inline constexpr Figure kFibers[] = {
     {"running", &Stats::running, "fibers holding a slot"},
     {"waiting", &Stats::waiting, "fibers in one of baton's waits"},
     {"blocked", &Stats::blocked, "fibers in another call, without a slot"},
+    {"computing", &Stats::computing, "fibers that compute without a slot"},
 };
 
 inline constexpr Figure kTotals[] = {

@@ -121,8 +121,12 @@ class StatsReader {
           ++stats.waiting;
           break;
         case FiberState::kBlocking:
-        case FiberState::kRetaken:
           ++stats.blocked;
+          break;
+        case FiberState::kRetaken:
+          ++(memory_.Load(worker, layout_.worker.pulse) == Pulse::kComputing
+                 ? stats.computing
+                 : stats.blocked);
           break;
       }
     });

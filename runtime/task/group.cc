@@ -246,7 +246,7 @@ void EndInGroup(Group* group, Task* task, Job** sibling) {
     // Shutdown could find no fiber left in between.
     this_worker->brief = true;  // No other slot need be woken for it.
     BATON_PROBE(admit, admitted->id);
-    Launch(admitted);
+    Submit(admitted, /*behind=*/true);
     EndFiber();
     task->Unref();
   }

@@ -1,6 +1,6 @@
 // The members that wait for a place in a group. The highest class goes first,
 // and within a class the oldest. So that none starves, a class that has been
-// passed over kHeldShare times goes next.
+// passed over kLeastShare times goes next.
 
 #ifndef BATON_RUNTIME_TASK_HELD_H_
 #define BATON_RUNTIME_TASK_HELD_H_
@@ -11,10 +11,9 @@
 
 #include "baton/priority.h"
 #include "runtime/base/runnable.h"
+#include "runtime/policy/params.h"
 
 namespace baton::internal {
-
-inline constexpr int kHeldShare = 16;
 
 // Not thread-safe.
 class HeldQueue {
@@ -37,7 +36,7 @@ class HeldQueue {
     size_t chosen = 0;
     while (lists_[chosen].empty()) ++chosen;
     for (size_t lower = chosen + 1; lower < kClasses; ++lower) {
-      if (!lists_[lower].empty() && passed_over_[lower]++ >= kHeldShare) {
+      if (!lists_[lower].empty() && passed_over_[lower]++ >= kLeastShare) {
         chosen = lower;
       }
     }

@@ -236,8 +236,6 @@ void Attach(Node* parent, Task* task, Priority inherited) {
   Link(task, parent);
 }
 
-void Launch(Task* task) { Submit(task); }
-
 void Discard(Task* task) {
   task->ops().destroy_callable(task->storage());
   DestroyResult(task);

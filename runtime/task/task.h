@@ -50,8 +50,7 @@ inline Task* CurrentTask() {
 
 // The class that the caller's children inherit.
 inline Priority CurrentPriority() {
-  const Task* self = CurrentTask();
-  return self != nullptr ? self->priority : Priority::kNormal;
+  return CurrentTask() != nullptr ? this_worker->priority : Priority::kNormal;
 }
 
 inline bool IsPriority(Priority priority) {
@@ -110,7 +109,7 @@ inline void CountDown(Node* node, uint32_t by, WakeList& wake) {
 
 // Queues an attached task. It does not allocate, so a Poller or a Timer may
 // call it.
-void Launch(Task* task);
+inline void Launch(Task* task) { Submit(task); }
 
 // Destroys a task that was never launched, and has no parent and no handle.
 void Discard(Task* task);

@@ -401,7 +401,7 @@ ISOLATED_TEST(Serving, StoppingClosesTheIdleAndLetsTheRestFinish) {
 // returned while most of it is unsent.
 class LargeReply {
  public:
-  static constexpr size_t kSize = 150'000;
+  static constexpr size_t kSize = 250'000;
 
   LargeReply(bool keep_open, const ServeOptions& options)
       : server(
@@ -416,8 +416,6 @@ class LargeReply {
             },
             options),
         client(server.Connect()) {
-    const int room = 16'000;
-    setsockopt(client.fd(), SOL_SOCKET, SO_RCVBUF, &room, sizeof(room));
     Send(client, "1");
     EXPECT_TRUE(written.Wait().ok());
   }
@@ -451,7 +449,7 @@ ISOLATED_TEST(Serving, InputAfterAnyCloseLosesNoReply) {
          .idle_timeout = by_idle_timeout ? absl::Milliseconds(500) : kAges,
          .grace = kAges});
     reply.AwaitClose();
-    Send(reply.client, Flood());
+    Send(reply.client, std::string(1 << 20, '2'));
     EXPECT_EQ(Receive(reply.client).size(), LargeReply::kSize);
     Socket next = reply.server.Request("2");
     EXPECT_EQ(Receive(next), "");

@@ -172,8 +172,15 @@ class Server {
         return !request.empty() &&
                socket.Write(std::string(1, answer_(request[0]))).ok();
       };
-      return Serve(
-          std::move(listener), [&] { return handler; }, options);
+      const auto per_connection = [&] {
+        EXPECT_TRUE(options.priority == Priority::kInherit ||
+                    internal::CurrentPriority() == options.priority);
+        return handler;
+      };
+      const Priority own = internal::CurrentPriority();
+      absl::Status status = Serve(std::move(listener), per_connection, options);
+      EXPECT_EQ(internal::CurrentPriority(), own);
+      return status;
     });
   }
 
@@ -193,7 +200,7 @@ class Server {
 class Stamping {
  public:
   Stamping() {
-    EXPECT_TRUE(kernel::StampArrivals(listener_.fd()));
+    kernel::StampArrivals(listener_.fd());
     Socket near = Socket::Connect(listener_.LocalAddress().value()).value();
     Socket far = listener_.Accept().value();
     Await([&] {

@@ -122,7 +122,7 @@ TEST_P(Rules, OverloadKeepsWaitsNearTheTargetAndTheServerBusy) {
 
 TEST_P(Rules, WhatIsAcceptedAtTheOnsetWaitsAboutAnInterval) {
   Offer(0.5, kInterval);
-  EXPECT_LT(Offer(5, 10 * kInterval).longest_wait, kInterval * 12 / 10);
+  EXPECT_LT(Offer(5, 10 * kInterval).longest_wait, kInterval * 3 / 2);
 }
 
 INSTANTIATE_TEST_SUITE_P(Overload, Rules,

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <string>
+#include <vector>
 
 #include "gmock/gmock.h"
 #include "tests/io/sockets.h"
@@ -16,9 +17,11 @@ using serve::kJobDone;
 using testing::StartsWith;
 
 struct ServeCommand {
-  ServeCommand()
-      : process(bench::Child::Start([] {
-                  return bench::Exec({"tools/cli/baton", "serve", "--port=0"});
+  explicit ServeCommand(std::vector<std::string> flags = {})
+      : process(bench::Child::Start([&] {
+                  flags.insert(flags.begin(),
+                               {"tools/cli/baton", "serve", "--port=0"});
+                  return bench::Exec(flags);
                 }).value()) {
     const std::string line = process.ReadLine(kHangTimeout).value();
     address = line.substr(line.find("127.0.0.1:"));
@@ -52,6 +55,30 @@ ISOLATED_TEST(ServeCommandTest, AClientThatIsStillSendingGetsItsRefusal) {
   const ServeCommand server;
   Socket client = server.Request(Get("/" + std::string(1 << 20, 'a')));
   EXPECT_THAT(Receive(client), StartsWith("HTTP/1.1 414 "));
+}
+
+// Twenty requests of 10 ms queue for one place. Returns how many got a 503.
+int RefusedInARush(std::vector<std::string> flags) {
+  flags.insert(flags.end(), {"--max-concurrency=1", "--queue-target=1ms"});
+  const ServeCommand server(flags);
+  std::vector<Socket> clients(20);
+  for (Socket& client : clients) {
+    client = server.Request(Get("/job?block_us=10000"));
+    EXPECT_TRUE(client.CloseWrite().ok());
+  }
+  int refused = 0;
+  for (Socket& client : clients) {
+    const std::string response = Receive(client);
+    EXPECT_THAT(response, testing::AnyOf(kJobDone, serve::kJobRefused));
+    refused += response == serve::kJobRefused ? 1 : 0;
+  }
+  return refused;
+}
+
+ISOLATED_TEST(ServeCommandTest, Answers503OnlyIfToldToShed) {
+  EXPECT_EQ(RefusedInARush({}), 0);
+  EXPECT_THAT(RefusedInARush({"--shed"}),
+              testing::AllOf(testing::Gt(0), testing::Lt(20)));
 }
 
 }  // namespace

@@ -85,7 +85,8 @@ ISOLATED_TEST(LimitedScope, NoMoreThanTheLimitAreUnderWay) {
     });
   }
   Await([] { return GetStats().waiting == kLimit; });
-  EXPECT_EQ(GetStats().spawned, kLimit);
+  EXPECT_EQ(GetStats().unstarted, 0);
+  EXPECT_EQ(started, kLimit);
   go.Notify();
   EXPECT_TRUE(scope.Join().ok());
   EXPECT_EQ(started, 50);
@@ -102,7 +103,7 @@ ISOLATED_TEST(LimitedScope, ThoseStillQueuedFindThatItHasFailed) {
 }
 
 ISOLATED_TEST(LimitedScope, HigherClassesGoFirstAndNoneStarves) {
-  constexpr int kShare = internal::kHeldShare;
+  constexpr int kShare = internal::kLeastShare;
   std::string order;
   Notification go;
   Scope scope({.max_concurrency = 1});

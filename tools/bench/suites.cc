@@ -1,6 +1,7 @@
 #include "tools/bench/suites.h"
 
 #include "tools/bench/command.h"
+#include "tools/bench/server/shedding.h"
 #include "tools/bench/server/suite.h"
 #include "tools/bench/suites/suites.h"
 
@@ -19,6 +20,7 @@ int BenchMain(cli::CommandLine& line) {
       {"blocking", "tasks that block in the kernel", BlockingSuite},
       {"idle", "CPU time while every task sleeps", IdleSuite},
       {"server", "tail latency and CPU per request, on sockets", ServerSuite},
+      {"shedding", "refusing work under overload", SheddingSuite},
       {"memory", "the size of a fiber", MemorySuite},
       {"growth", "cost at ten times the usual size", GrowthSuite},
       {"traced", "the tracer against the clock, and what is always on",

@@ -53,7 +53,9 @@ struct ServeOptions {
   // written.
   absl::Duration grace = absl::Seconds(5);
 
-  // Of the handlers. By default that of the fiber that calls Serve.
+  // Of the handlers. By default that of the fiber that calls Serve. If it is
+  // higher, that fiber accepts at this priority too, unless it is a background
+  // one.
   Priority priority = Priority::kInherit;
 
   // The handlers' name in dumps and traces, up to 255 bytes of it. With a name

@@ -45,17 +45,22 @@ class HttpClient final : public Client {
     const ssize_t size = recv(fd_, buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) return false;
     if (size <= 0) return absl::InternalError("the server closed a connection");
-    if (!awaited_.starts_with({buffer.data(), static_cast<size_t>(size)})) {
+    const std::string_view part(buffer.data(), size);
+    refused_ = part == serve::kJobRefused;  // It is sent in one piece.
+    if (refused_) return true;
+    if (!awaited_.starts_with(part))
       return absl::InternalError("a wrong response");
-    }
-    awaited_.remove_prefix(static_cast<size_t>(size));
+    awaited_.remove_prefix(part.size());
     return awaited_.empty();
   }
+
+  bool refused() const override { return refused_; }
 
  private:
   const int fd_;
   const std::string_view response_;
   std::string_view awaited_;
+  bool refused_ = false;
 };
 
 }  // namespace
@@ -146,8 +151,12 @@ void LoadGenerator::Receive(Connection& connection) {
   status_.Update(answered.status());
   if (!answered.value_or(false)) return;
   const auto [planned_ns, kind] = connection.request;
-  (kind > kShort ? tally_.longs : tally_.shorts)
-      .push_back({planned_ns, NowNs() - planned_ns});
+  if (connection.client->refused()) {
+    ++tally_.refused;
+  } else {
+    (kind > kShort ? tally_.longs : tally_.shorts)
+        .push_back({planned_ns, NowNs() - planned_ns});
+  }
   free_.push_back(&connection);
 }
 

@@ -45,7 +45,8 @@ struct Tally {
   // From the planned time to the sending: the generator was held up, or found
   // every connection busy.
   std::vector<double> late_ns;
-  int64_t shed = 0;
+  int64_t shed = 0;     // By the generator.
+  int64_t refused = 0;  // By the server. These are not among the answered.
   // When Offer was itself kept from running while a request was due.
   std::vector<Interval> stalls;
 };
@@ -60,6 +61,8 @@ class Client {
   virtual absl::Status Send(const serve::Job& job) = 0;
   // Takes what has arrived, and returns whether that completed the response.
   virtual absl::StatusOr<bool> Receive() = 0;
+  // Whether the response that Receive completed was a refusal.
+  virtual bool refused() const { return false; }
 };
 
 using Protocol =
@@ -70,7 +73,8 @@ absl::StatusOr<int> ConnectToLoopback(uint16_t port);
 
 std::string RequestText(const serve::Job& job);
 
-// Sends RequestText, and expects exactly `response`, which must outlive it.
+// Sends RequestText, and expects exactly `response`, which must outlive it, or
+// a refusal.
 Protocol Http(std::string_view response = serve::kJobDone);
 
 // After an error, which status() keeps, every call returns at once.
