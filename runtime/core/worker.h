@@ -72,7 +72,8 @@ struct Shown {
   std::atomic<uint64_t> fiber_id{0};
   std::atomic<FiberState> state{FiberState::kNone};
   std::atomic<WaitReason> reason{WaitReason::kNone};
-  std::atomic<int64_t> since{0};  // When `state` began.
+  std::atomic<int64_t> since{0};                   // When `state` began.
+  std::atomic<const void*> awaited_lock{nullptr};  // While it sleeps for one.
 };
 
 // Between the thread and the watchdog of its slot.
@@ -88,6 +89,7 @@ struct StopRequest {
 // thread's own.
 struct LongRun {
   Pulse pulse;
+  int64_t first_cpu_time = 0;  // Its clock, when it became loose.
   int64_t computing_since = 0;
   int64_t kernel_slice = 0;    // Zero unless it has been lengthened.
   Slot* counted_on = nullptr;  // Whose backlog counts it as open,

@@ -10,15 +10,19 @@
 // It is a pause and not a limit, because the open fibers may be endless, or
 // waiting for those that are withheld.
 //
+// A kind is also withheld while its fibers pile up on locks; see pile_up.h.
+//
 // A background fiber holds no slot, so nothing else keeps the next one from
-// starting at once. That waits until no such run is fresh, or else for as long
-// as it takes to judge one.
+// starting at once. That waits until no such run is fresh, or until none has
+// begun for as long as it takes to judge one.
 
 #ifndef BATON_RUNTIME_POLICY_ADMISSION_H_
 #define BATON_RUNTIME_POLICY_ADMISSION_H_
 
 #include <array>
 #include <cstdint>
+
+#include "runtime/policy/pile_up.h"
 
 namespace baton::internal {
 
@@ -47,6 +51,9 @@ class Admission {
   void Closed(int lane, int64_t now);
   // A job that started ahead of waiting joins has added to them.
   void Branched(Kind kind, int64_t now);
+  // A fiber waits behind others for a lock. Returns the lane for Unpiled.
+  int Piled(Kind kind, int64_t now);
+  void Unpiled(int lane, int64_t waited) { lanes_[lane].pile.Left(waited); }
 
   // A job has reached the front of its queue. Returns the lane at whose back it
   // must wait, or kNoLane if it may start.
@@ -56,11 +63,10 @@ class Admission {
   // For a thief: the first job of `lane` has left it.
   void Stolen(int lane) { --lanes_[lane].withheld; }
 
-  void BackgroundStarted(int64_t now);
-  void set_background_fresh(bool fresh) { background_fresh_ = fresh; }
-  int64_t background_due() const {
-    return background_fresh_ ? background_due_ : 0;
-  }
+  void BackgroundStarted(int64_t now) { background_started_at_ = now; }
+  void BackgroundRunBegan(int64_t now);
+  void NoBackgroundRunIsFresh() { background_due_ = 0; }
+  int64_t background_due() const { return background_due_; }
 
   bool Admits(Kind kind, int joins, int64_t now) const;
   // When Release will next succeed; INT64_MAX if nothing is withheld.
@@ -71,7 +77,8 @@ class Admission {
  private:
   struct Lane {
     bool InUse(int joins) const {
-      return open != 0 || withheld != 0 || (branched && joins != 0);
+      return open != 0 || withheld != 0 || (branched && joins != 0) ||
+             !pile.empty();
     }
 
     Kind kind = 0;
@@ -82,9 +89,11 @@ class Admission {
     int64_t closed_at = 0;
     double started = 0;  // Since one last proved long,
     double gap = 0;      // and a moving average of that.
+    PileUp pile = {};
   };
 
   int Find(Kind kind) const;
+  int FindOrAdd(Kind kind, int64_t now);
   int Stamp(Kind kind, int64_t now);
   int64_t OpensAt(const Lane& lane, int joins, int64_t now) const;
 
@@ -92,7 +101,7 @@ class Admission {
   std::array<Lane, kLanes> lanes_{};
   int last_released_ = 0;
   int64_t background_due_ = 0;
-  bool background_fresh_ = false;
+  int64_t background_started_at_ = 0;
 };
 
 }  // namespace baton::internal

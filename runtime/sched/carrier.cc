@@ -31,9 +31,23 @@ bool WorthTaking(Slot& slot) {
       {.wary = slot.wary(),
        .overran = now - slot.run_start.load(std::memory_order_relaxed) >=
                   PeriodOf(runtime.config->slice),
-       .holder_is_high = slot.high.load(std::memory_order_relaxed),
+       .holder_is_high =
+           slot.priority.load(std::memory_order_relaxed) == Priority::kHigh,
        .work_waits = NewWorkWaits(slot, now) || thread_pool.DeferredMayStart(),
        .high_work_waits = slot.queues.HasHigh()});
+}
+
+// A holder that is working through a long queue may only have been pushed off
+// its CPU. Another thread would get through that no sooner, and the two would
+// make each other's runs look long. So then the slot becomes calm.
+bool CalmIfDraining(Slot& slot, pid_t holder) {
+  if (slot.queues.normal.jobs.size() + slot.backlog.size() < kFollowers ||
+      slot.queues.HasHigh() || slot.contended.load(std::memory_order_relaxed) ||
+      !ProvesRunnable(slot, holder)) {
+    return false;
+  }
+  slot.wary_until.store(0, std::memory_order_relaxed);
+  return true;
 }
 
 // Takes the slot from `run` for the caller, which is an idle worker.
@@ -48,6 +62,7 @@ Hold Displace(Slot& slot, uint64_t run) {
     return {};
   }
   const int64_t now = kernel::Now();
+  if (CalmIfDraining(slot, tid)) return {};
   // Admission must hear of long jobs even while the watchdog is passed over.
   if (slot.loose.count(Pulse::kUnknown) > kFreelyOpen)
     JudgeLoose(slot, Pulse::kUnknown, 1, now);
@@ -253,7 +268,7 @@ void CarryFibers(Worker& self) {
   AdoptBlockCache();
   // A thread's first read may allocate, which the SIGURG handler must not.
   if (runtime.config->stops_fibers()) TableReader();
-  kernel::SetKernelSlice(0, kWorkerKernelSlice);
+  kernel::SetKernelSlice(0, kShortKernelSlice);
   const Tenure tenure(self);
   for (Slot* cache = nullptr;;) {
     thread_pool.Put(self, cache);
