@@ -10,6 +10,7 @@
 #include "absl/base/thread_annotations.h"
 #include "baton/cond_var.h"
 #include "baton/mutex.h"
+#include "baton/notification.h"
 #include "baton/scope.h"
 #include "baton/semaphore.h"
 #include "baton/stats.h"
@@ -71,14 +72,16 @@ void YieldUntilWaiting(uint64_t fibers) {
 class AnyLockTest : public InOrderTest,
                     public testing::WithParamInterface<Way> {
  protected:
+  void Visit(char name) {
+    lock_.Take();
+    order_ += name;
+    lock_.Give();
+  }
+
   // Returns once the new fiber waits for the lock, which the caller holds.
   Fiber<> Queue(Priority priority, char name) {
     const uint64_t waiting = GetStats().waiting;
-    Fiber<> fiber = Spawn({.priority = priority}, [this, name] {
-      lock_.Take();
-      order_ += name;
-      lock_.Give();
-    });
+    Fiber<> fiber = Spawn({.priority = priority}, [this, name] { Visit(name); });
     YieldUntilWaiting(waiting + 1);
     return fiber;
   }
@@ -128,6 +131,7 @@ TEST_P(AnyLockTest, WaitersDoNotCostARunningFiberASwitchEachTime) {
     YieldUntilWaiting(3);
     lock_.Give();
     take_turns();
+    EXPECT_OK(scope.Join());
   });
   EXPECT_LT(GetStats().handoffs - before, kTurns / 10U);
 }
@@ -156,9 +160,15 @@ TEST_P(AnyLockTest, AWokenBackgroundWaiterDoesNotStandInForAHigherClass) {
   InFiber([&] {
     lock_.Take();
     Fiber<> low = Queue(Priority::kBackground, 'b');
+    Notification go;
+    Fiber<> normal = SpawnUntilItWaits([&] {
+      EXPECT_OK(go.Wait());
+      Visit('n');
+    });
     lock_.Give();
     lock_.Take();
-    Fiber<> normal = Queue(Priority::kNormal, 'n');
+    go.Notify();
+    Yield();
     lock_.Give();
     normal.Join();
     low.Join();
@@ -211,9 +221,7 @@ TEST_P(ThreeLocksTest, AHigherClassOutwaitsALowerThatNeverRuns) {
     std::atomic<int> step = 0;
     const std::jthread thread([&] {
       while (step == 0) std::this_thread::yield();
-      lock_.Take();
-      order_ += 't';
-      lock_.Give();
+      Visit('t');
       step = 2;
     });
     KeepWaiterOutFor(10 * kPastPatience);
@@ -332,6 +340,7 @@ int StartedAheadOfAnotherKind(int count, Deadline deadline) {
     ahead = started;
     all.Done();
   });
+  scope.Spawn([] {});  // The last one goes first.
   EXPECT_OK(all.Wait());
   gate.Release(count);
   EXPECT_OK(scope.Join());
