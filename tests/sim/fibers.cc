@@ -244,7 +244,7 @@ void Scheduler::BeginRun(Slot& slot, Fiber& fiber) {
 
 void Scheduler::SetLoose(Slot& slot, Fiber& fiber) {
   BeginRun(slot, fiber);
-  slot.loose.push_back(&fiber);
+  AddLoose(fiber);
   slot.admission.BackgroundRunBegan(now());
   Alert(slot);
   Worker& worker = *fiber.worker;
@@ -261,6 +261,7 @@ void Scheduler::SetLoose(Slot& slot, Fiber& fiber) {
 // no `yields`, and otherwise if the holder does not run even when it may.
 void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
   const auto conclude = [this, &slot, &self, summoned](bool won) {
+    won = won && !CalmIfDraining(slot);
     if (summoned) slot.summoned = false;
     if (summoned && !won) PassWakeOn(slot);
     if (!won) return Rest(slot, self, slot.wary() || !self.from_poller);
@@ -294,6 +295,17 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
     slot.sentinel_failed = true;
     conclude(!slot.held);
   });
+}
+
+bool Scheduler::CalmIfDraining(Slot& slot) {
+  const size_t queued =
+      slot.normal.ring.size() + slot.background_jobs.size() + slot.withheld;
+  if (slot.run == nullptr || queued < internal::kFollowers || slot.HasHigh() ||
+      slot.contended || !slot.run->worker->runnable) {
+    return false;
+  }
+  slot.wary_until = 0;
+  return true;
 }
 
 void Scheduler::Rest(Slot& slot, Worker& self, bool follow) {

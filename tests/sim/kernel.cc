@@ -87,9 +87,9 @@ int64_t Kernel::MeanVirtualTime(const Cpu& cpu) {
 void Kernel::Enqueue(Thread& thread) {
   Cpu& cpu = cpus_[thread.cpu];
   Account(cpu);
+  const int64_t mean = MeanVirtualTime(cpu);
   thread.virtual_time =
-      thread.credit > 0 ? MeanVirtualTime(cpu) - thread.credit
-                        : std::max(thread.virtual_time, MeanVirtualTime(cpu));
+      std::min(std::max(thread.virtual_time, mean), mean - thread.credit);
   thread.runnable = cpu.must_choose = true;
   cpu.load += thread.weight;
   cpu.queue.insert(cpu.queue.begin(), &thread);  // It wins a tie.

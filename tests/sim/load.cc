@@ -14,15 +14,6 @@ Load With(Load load, const Stream& stream) {
   return load;
 }
 
-// More than the slots can do in 50 ms.
-Stream Backlog(int slots, Class priority) {
-  return {.work = {.compute = 50 * kUs,
-                   .depth = 1,
-                   .width = 1000 * slots,
-                   .priority = priority},
-          .jobs = 1};
-}
-
 }  // namespace
 
 Load Requests(std::string name, int slots, double per_second_and_slot,
@@ -96,7 +87,9 @@ Load FanOutBesideBacklog(int slots, Class priority) {
   load.streams[0].work.priority = priority;
   load.streams[0].start = 15 * kMs;
   load.duration = 45 * kMs;
-  return With(load, Backlog(slots, kNormal));
+  return With(load,
+              {.work = {.compute = 50 * kUs, .depth = 1, .width = 1000 * slots},
+               .jobs = 1});
 }
 
 Load BesideBackground(int slots) {
@@ -107,10 +100,14 @@ Load BesideBackground(int slots) {
 }
 
 Load ThreeClasses(int slots) {
-  return {"three-classes",
-          {Backlog(slots, kHigh), Backlog(slots, kNormal),
-           Backlog(slots, kBackground)},
-          50 * kMs};
+  const auto stream = [&](Class priority, double per_second) {
+    return Stream{{.compute = 50 * kUs, .priority = priority},
+                  per_second * slots};
+  };
+  return {
+      "three-classes",
+      {stream(kHigh, 20000), stream(kNormal, 2000), stream(kBackground, 2000)},
+      std::max(500 / slots, 50) * kMs};
 }
 
 std::vector<Load> AllLoads(int slots) {

@@ -69,7 +69,7 @@ Load BesideOverload(int slots, Class priority);
 Load FanOutBesideBacklog(int slots, Class priority);
 // Short requests beside more background jobs of 2 ms than can be done.
 Load BesideBackground(int slots);
-// Each class has more jobs of 50 us than can be done, in a fan-out of its own.
+// Requests of 50 us in each class. The high ones alone are too many.
 Load ThreeClasses(int slots);
 
 std::vector<Load> AllLoads(int slots);

@@ -61,7 +61,8 @@ struct Fiber {
   bool seen = false;   // As loose.
   int64_t computing_since = 0;
   int64_t pulse_at = 0;
-  int64_t pulse = 0;  // Its CPU time then.
+  int64_t pulse = 0;        // Its CPU time then,
+  int64_t first_pulse = 0;  // and when it became loose.
   int lane = Admission::kNoLane;
 };
 
@@ -172,6 +173,7 @@ class Scheduler {
   void BeginRun(Slot& slot, Fiber& fiber);
   void SetLoose(Slot& slot, Fiber& fiber);
   void Contend(Slot& slot, Worker& self, int yields, bool summoned);
+  static bool CalmIfDraining(Slot& slot);
   void Rest(Slot& slot, Worker& self, bool follow);
   void Follow(Slot& slot, Worker& self);
 
@@ -210,6 +212,7 @@ class Scheduler {
   void SeeToWork(Slot& slot, bool progress);
   void Sleep(Slot& slot);
   void Retake(Slot& slot);
+  void AddLoose(Fiber& fiber);
   bool TakePulse(Fiber& fiber);
   void Record(Fiber& fiber, bool computes);
   void NoteLongRun(Fiber& fiber);

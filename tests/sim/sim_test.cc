@@ -27,6 +27,15 @@ TEST(Kernel, SharesACpuFairly) {
   }
 }
 
+TEST(Kernel, GivesANiceThreadASeventieth) {
+  Kernel kernel(1);
+  std::array<Thread, 2> threads;
+  kernel.SetNice(threads[1], 19);
+  for (Thread& thread : threads) kernel.Run(thread, kEndless, [] {});
+  kernel.RunUntil(kernel.now() + 7000 * kMs);
+  EXPECT_NEAR(threads[1].cpu_time, 100 * kMs, 2 * kTick);
+}
+
 TEST(Kernel, AWakerWithAShorterSlicePreempts) {
   Kernel kernel(1);
   Thread runner = {.slice = internal::kLongKernelSlice};

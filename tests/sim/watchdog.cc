@@ -30,11 +30,8 @@ void Scheduler::Look(Slot& slot) {
   const bool progress = slot.epoch != slot.epoch_seen;
   if (!slot.HasStealable() || uses_high_) Poll(slot, kPeriod / 2);
   RoundOfLoose(slot);
-  if (std::ranges::any_of(slot.loose, &Fiber::computing_since)) {
-    slot.wary_until = slot.contended_until = now() + internal::kWaryTime;
-  } else if (slot.wary_until <= now()) {
-    slot.wary_until = 0;
-  }
+  slot.wary_until = std::max(slot.wary_until, slot.contended_until);
+  if (slot.wary_until <= now()) slot.wary_until = 0;
   slot.contended = now() < slot.contended_until;
   if (slot.run != nullptr) Watch(slot, *slot.run);
   SeeToWork(slot, progress);
@@ -113,7 +110,12 @@ void Scheduler::Sleep(Slot& slot) {
 }
 
 void Scheduler::Retake(Slot& slot) {
-  slot.loose.push_back(std::exchange(slot.run, nullptr));
+  AddLoose(*std::exchange(slot.run, nullptr));
+}
+
+void Scheduler::AddLoose(Fiber& fiber) {
+  fiber.slot->loose.push_back(&fiber);
+  fiber.first_pulse = kernel_.CpuTime(*fiber.worker);
 }
 
 // Whether its CPU clock makes it seem to compute, as in core/pulse.h.
@@ -131,6 +133,9 @@ void Scheduler::Record(Fiber& fiber, bool computes) {
   int64_t slice = internal::kShortKernelSlice;
   if (computes) {
     if (fiber.computing_since == 0) fiber.computing_since = now();
+    if (fiber.pulse - fiber.first_pulse >= kPeriod) {
+      fiber.slot->contended_until = now() + internal::kWaryTime;
+    }
     if (fiber.lane == Admission::kNoLane) {
       fiber.lane = fiber.slot->admission.Opened(fiber.kind, now());
     }
