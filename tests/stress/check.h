@@ -33,6 +33,10 @@ inline void CheckOk(const absl::Status& status, const char* file, int line,
 #define STRESS_CHECK_OK(expression) \
   baton::stress::CheckOk(expression, __FILE__, __LINE__, #expression)
 
+// What scenarios need to know of the round. Written between rounds.
+inline bool mixes_classes = false;
+inline bool stops_fibers = false;
+
 // SplitMix64. Each fiber gets a generator of its own through Fork, so that its
 // choices depend on the seed and not on the schedule.
 class Random {
@@ -63,8 +67,6 @@ class Random {
     const Priority priority = AnyClass();
     return OneIn(2) && mixes_classes ? priority : Priority::kInherit;
   }
-
-  static inline bool mixes_classes = false;  // Written between rounds.
 
  private:
   uint64_t state_;

@@ -182,7 +182,8 @@ Outcome RunRound(Round round, const std::vector<Scenario>& scenarios,
                  absl::Duration length) {
   Outcome outcome;
   Drivers drivers;
-  Random::mixes_classes = round.mixes_classes;
+  mixes_classes = round.mixes_classes;
+  stops_fibers = round.options.preemption != Preemption::kAuto;
   {
     const HangDetector detector(length + absl::GetFlag(FLAGS_patience),
                                 drivers);

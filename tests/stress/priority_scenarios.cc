@@ -27,7 +27,8 @@ void NiceValues(Random& random) {
   Scope scope({.max_concurrency = limit});
   for (int i = 0; i < ran.size(); ++i) {
     const Priority priority = random.AnyClass();
-    const int added = priority == Priority::kBackground ? 19 : 0;
+    const int added =
+        priority == Priority::kBackground && !stops_fibers ? 19 : 0;
     scope.Spawn(
         {.priority = priority}, [&, i, added, own = random.Fork()]() mutable {
           STRESS_CHECK(running.fetch_add(1) < limit);
