@@ -214,5 +214,18 @@ TEST(Admission, BackgroundFibersThatKeepResumingDelayAJobButDoNotStarveIt) {
   EXPECT_LT(now, kNow + kStall / 10);
 }
 
+TEST(Admission, WithheldBackgroundJobsLeaveOneByOne) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, kFreelyOpen + 1);
+  for (int i = 0; i < 3; ++i)
+    ASSERT_EQ(admission.Withhold(kLong, 0, kNow, true), lane);
+  const int64_t now = kNow + kStall;
+  EXPECT_EQ(admission.Release(0, now), lane);
+  EXPECT_EQ(admission.Release(0, now), kNoLane);
+  EXPECT_EQ(admission.NextRelease(0, now), now + kSlice);
+  admission.NoBackgroundRunIsFresh();
+  EXPECT_EQ(admission.Release(0, now), lane);
+}
+
 }  // namespace
 }  // namespace baton::internal

@@ -91,7 +91,6 @@ TEST(Judge, AsksAGuardedFiberOrOneThatIsToBeStoppedUnlessItIsDeaf) {
 
 TEST(KernelSlice, GrowsWithTheRunUpToTheLongest) {
   int64_t slice = KernelSliceAfter(0);
-  EXPECT_GT(kShortKernelSlice, kShortKernelSlice);
   EXPECT_GT(slice, kShortKernelSlice);
   EXPECT_LT(slice, kLongKernelSlice);
   for (int64_t length = 1; length < 1000 * kStall; length *= 2) {

@@ -125,7 +125,8 @@ Fiber* Scheduler::ReleaseBackground(Slot& slot, Worker* self) {
 
 Fiber* Scheduler::Admit(Slot& slot, Worker* self, Fiber* job) {
   if (job->worker != nullptr) return nullptr;
-  const int lane = slot.admission.Withhold(job->kind, slot.depth(), now());
+  const int lane = slot.admission.Withhold(job->kind, slot.depth(), now(),
+                                           job->is(kBackground));
   if (lane == Admission::kNoLane) {
     return Start(slot, self, job, slot.order.out_of_turn());
   }
@@ -138,8 +139,8 @@ Fiber* Scheduler::Admit(Slot& slot, Worker* self, Fiber* job) {
 Fiber* Scheduler::Start(Slot& slot, Worker* self, Fiber* job,
                         bool out_of_turn) {
   if (job->worker != nullptr) return nullptr;
-  const bool is_free = self != nullptr && self->fiber == nullptr &&
-                       self->demoted == job->is(kBackground);
+  const bool is_free =
+      self != nullptr && self->fiber == nullptr && !job->is(kBackground);
   job->worker = is_free ? self : &TakeThread(slot, job->is(kBackground));
   job->worker->fiber = job;
   job->out_of_turn = out_of_turn;
@@ -163,7 +164,8 @@ Fiber* Scheduler::Steal(Slot& slot, Worker* self) {
              slot.admission.Admits(lane.front()->kind, 0, now())) {
         victim.admission.Stolen(i);
         --victim.withheld;
-        next = Admit(slot, self, Pop(lane));
+        next = Resolve(slot, self, Pop(lane));
+        if (next == nullptr) next = Choose(slot, self);
       }
     }
     if (next == nullptr && !victim.background_jobs.empty() &&

@@ -165,22 +165,25 @@ bool Scheduler::EndRun(Fiber& fiber) {
     return true;
   }
   std::erase(slot.loose, &fiber);
+  if (!fiber.is(kBackground)) return !std::exchange(slot.held, true);
+
   const auto is_fresh = [](const Fiber* one) {
     return one->is(kBackground) && !one->seen;
   };
-  if (fiber.is(kBackground) && std::ranges::none_of(slot.loose, is_fresh)) {
+  if (std::ranges::none_of(slot.loose, is_fresh))
     slot.admission.NoBackgroundRunIsFresh();
-  }
-  return !std::exchange(slot.held, true);
+  // A demoted thread leaves the slot to its watchdog.
+  if (!slot.held && NewWorkWaits(slot)) WakeWatchdogBy(slot, now());
+  return false;
 }
 
 // `self` has the slot, and no run.
 void Scheduler::Shift(Slot& slot, Worker& self, Fiber* chain) {
   Poll(slot, internal::PollInterval(kSlice, uses_high_));
   Fiber* next = Search(slot, &self, chain);
-  if (next != nullptr || self.fiber != nullptr || self.demoted ||
-      slots_.size() == 1 || slot.wary() || slot.unpolled() ||
-      spinners_ > std::ssize(slots_) / 2 || !slot.spin_budget.ShouldSpin()) {
+  if (next != nullptr || self.fiber != nullptr || slots_.size() == 1 ||
+      slot.wary() || slot.unpolled() || spinners_ > std::ssize(slots_) / 2 ||
+      !slot.spin_budget.ShouldSpin()) {
     return HandOff(slot, &self, next);
   }
   ++spinners_;
@@ -261,7 +264,7 @@ void Scheduler::SetLoose(Slot& slot, Fiber& fiber) {
 // no `yields`, and otherwise if the holder does not run even when it may.
 void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
   const auto conclude = [this, &slot, &self, summoned](bool won) {
-    won = won && !CalmIfDraining(slot);
+    won = won && !LeaveToDrain(slot);
     if (summoned) slot.summoned = false;
     if (summoned && !won) PassWakeOn(slot);
     if (!won) return Rest(slot, self, slot.wary() || !self.from_poller);
@@ -297,14 +300,17 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
   });
 }
 
-bool Scheduler::CalmIfDraining(Slot& slot) {
-  const size_t queued =
-      slot.normal.ring.size() + slot.background_jobs.size() + slot.withheld;
+bool Scheduler::LeaveToDrain(Slot& slot) {
+  const size_t queued = slot.normal.ring.size() + slot.normal.woken.size() +
+                        slot.background_jobs.size() + slot.withheld;
   if (slot.run == nullptr || queued < internal::kFollowers || slot.HasHigh() ||
-      slot.contended || !slot.run->worker->runnable) {
+      now() - slot.loose_slept_at < internal::kLazyPeriod ||
+      (slot.contended && std::ranges::count(slot.loose, false, &Fiber::seen) <
+                             internal::kFreelyOpen) ||
+      !slot.run->worker->runnable) {
     return false;
   }
-  slot.wary_until = 0;
+  if (!slot.contended) slot.wary_until = 0;
   return true;
 }
 
@@ -327,7 +333,7 @@ void Scheduler::Follow(Slot& slot, Worker& self) {
   do {
     slot.Push(slot.unread.front());
     slot.unread.pop_front();
-  } while ((!slot.wary() || uses_high_) && !slot.unread.empty());
+  } while ((!slot.contended || uses_high_) && !slot.unread.empty());
   slot.polled_at = now();
   --slot.followers;
   self.from_poller = self.has_followed = true;

@@ -115,6 +115,7 @@ struct Slot {
   int64_t contended_until = 0;
   int64_t wary_until = 0;
   int64_t last_long_run_at = 0;
+  int64_t loose_slept_at = 0;
 
   internal::Order order{kSlice};
   internal::SpinBudget spin_budget;
@@ -173,7 +174,7 @@ class Scheduler {
   void BeginRun(Slot& slot, Fiber& fiber);
   void SetLoose(Slot& slot, Fiber& fiber);
   void Contend(Slot& slot, Worker& self, int yields, bool summoned);
-  static bool CalmIfDraining(Slot& slot);
+  bool LeaveToDrain(Slot& slot);
   void Rest(Slot& slot, Worker& self, bool follow);
   void Follow(Slot& slot, Worker& self);
 

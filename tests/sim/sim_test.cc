@@ -131,5 +131,35 @@ TEST_P(Slots, ATreeNeedsThreadsForItsDepthAndNotItsWidth) {
   EXPECT_LT(result.imbalance, 1.1);
 }
 
+TEST_P(Slots, HighRequestsPassAnOverload) {
+  const Result result = Of(BesideOverload(slots_, kHigh));
+  EXPECT_LT(result.p99, 2 * internal::kDefaultSlice);
+  EXPECT_GT(result.share[kNormal], 0.85);
+  EXPECT_LE(result.peak_threads, kThreadsToServe * slots_);
+}
+
+// It is spawned on one slot, and the others have work of their own.
+TEST_P(Slots, HighWorkGoesFirstOnEverySlot) {
+  const Result high = Of(FanOutBesideBacklog(slots_, kHigh));
+  EXPECT_LT(high.worst, 15 * kMs);  // Each slot's share is 10.
+  EXPECT_GT(Of(FanOutBesideBacklog(slots_, kNormal)).worst, 20 * kMs);
+}
+
+TEST_P(Slots, BackgroundWorkGetsWhatIsLeftWithFewThreads) {
+  const Result result = Of(BesideBackground(slots_));
+  EXPECT_LT(result.p50, internal::kDefaultSlice);
+  EXPECT_LT(result.p99, 2 * kTick);
+  EXPECT_GT(result.share[kBackground], 0.8);
+  EXPECT_LE(result.peak_threads,
+            kThreadsToServe * slots_);  // For 100 jobs each.
+}
+
+TEST_P(Slots, NoClassStarves) {
+  const Result result = Of(ThreeClasses(slots_));
+  EXPECT_GT(result.share[kHigh], 0.7);
+  EXPECT_GT(result.share[kNormal], 0.04);
+  EXPECT_GT(result.share[kBackground], 0);
+}
+
 }  // namespace
 }  // namespace baton::sim

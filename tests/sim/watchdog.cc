@@ -128,6 +128,7 @@ bool Scheduler::TakePulse(Fiber& fiber) {
 
 void Scheduler::Record(Fiber& fiber, bool computes) {
   Worker& worker = *fiber.worker;
+  if (!fiber.seen && !computes) fiber.slot->loose_slept_at = now();
   fiber.seen = true;
   worker.pinned = false;
   int64_t slice = internal::kShortKernelSlice;
