@@ -14,6 +14,11 @@ int Backlog::Opened(Kind kind, int64_t now) {
   return admission_.Opened(kind, now);
 }
 
+void Backlog::Mistaken(int lane) {
+  const Guard guard(lock_);
+  admission_.Mistaken(lane);
+}
+
 void Backlog::Closed(int lane, int64_t now) {
   const Guard guard(lock_);
   admission_.Closed(lane, now);

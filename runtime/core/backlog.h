@@ -32,6 +32,7 @@ class Backlog {
 
   int Opened(Kind kind, int64_t now);
   void Closed(int lane, int64_t now);
+  void Mistaken(int lane);
   void Branched(Kind kind, int64_t now);
   int Piled(Kind kind, int64_t now);
   void Unpiled(int lane, int64_t waited);

@@ -26,6 +26,8 @@ class Pulse {
   Reading last() const { return last_; }
   int64_t time() const { return time_; }
   int64_t cpu_time() const { return cpu_time_; }
+  // Whether its clock showed it. If not, a fiber that "computes" is runnable.
+  bool ran() const { return ran_; }
   void Correct() { last_ = kComputing; }
   Pulse Unjudged() const { return {cpu_time_, time_}; }
 
@@ -39,6 +41,7 @@ class Pulse {
       last_ = 4 * ran > std::min(now - before.time_, kCalmPeriod) ? kComputing
                                                                   : kAsleep;
     }
+    ran_ = last_ == kComputing;
     const bool as_before =
         last_ == before.last_ && (last_ == kComputing || ran == 0);
     if (exact && !as_before) {
@@ -54,6 +57,7 @@ class Pulse {
   int64_t time_ = 0;  // Zero before the first reading.
   int64_t cpu_time_ = 0;
   Reading last_ = kUnknown;
+  bool ran_ = false;
 };
 
 }  // namespace baton::internal

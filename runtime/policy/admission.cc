@@ -17,6 +17,8 @@ int Admission::Opened(Kind kind, int64_t now) {
   return index;
 }
 
+void Admission::Mistaken(int lane) { lanes_[lane].gap *= 8.0 / 7; }
+
 void Admission::Closed(int lane, int64_t now) {
   --lanes_[lane].open;
   lanes_[lane].closed_at = now;

@@ -49,6 +49,8 @@ class Admission {
   // waits.
   int Opened(Kind kind, int64_t now);
   void Closed(int lane, int64_t now);
+  // Before that, if it has turned out only to have waited for a CPU.
+  void Mistaken(int lane);
   // A job that started ahead of waiting joins has added to them.
   void Branched(Kind kind, int64_t now);
   // A fiber waits behind others for a lock. Returns the lane for Unpiled.

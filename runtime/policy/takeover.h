@@ -27,8 +27,9 @@ constexpr int64_t WaryUntil(int64_t previous_long_run, int64_t now) {
 }
 
 // How many idle workers a slot's poller should have, and how many it may. Those
-// that finish a request go back up to the second number, so a slot comes to
-// have as many as its bursts need.
+// that finish a request go back up to the second number, as does any idle
+// worker beside long runners. So a slot comes to have as many as its bursts
+// need.
 constexpr int FollowersWanted(bool wary) { return wary ? kFollowers : 1; }
 constexpr int FollowersAllowed(bool wary) { return wary ? kMostFollowers : 1; }
 

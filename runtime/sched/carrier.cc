@@ -125,8 +125,9 @@ bool JoinFollowers(Slot& slot, bool returning) {
     return false;
   }
   int count = slot.followers.load();
-  const int places =
-      (returning ? FollowersAllowed : FollowersWanted)(slot.wary());
+  const bool grows =
+      returning || slot.contended.load(std::memory_order_relaxed);
+  const int places = (grows ? FollowersAllowed : FollowersWanted)(slot.wary());
   while (count < places) {
     if (slot.followers.compare_exchange_weak(count, count + 1)) return true;
   }

@@ -21,6 +21,12 @@ void LeaveLooseSet(Worker& self) {
     loose.Remove(self);
     self.run.store(0, std::memory_order_relaxed);  // For the watchdog.
   }
+  if (Slot* slot = self.long_run.counted_on;
+      slot != nullptr && 2 * (kernel::ThreadCpuTime(self.thread_id()) -
+                              self.long_run.first_cpu_time) <
+                             PeriodOf(runtime.config->slice)) {
+    slot->backlog.Mistaken(self.long_run.lane);
+  }
   self.long_run.pulse = {};
   self.long_run.computing_since = 0;
   if (std::exchange(self.long_run.kernel_slice, 0) != 0) {

@@ -75,11 +75,11 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
     Unpin(worker);
     if (asleep) slot.loose_slept_at.store(now, std::memory_order_relaxed);
   }
-  int64_t kernel_slice = 0;
-  if (asleep) {
-    long_run.computing_since = 0;
-    StopCountingAsLong(worker, now);
-  } else {
+  int64_t kernel_slice = asleep ? 0 : long_run.kernel_slice;
+  if (asleep) long_run.computing_since = 0;
+  asleep ? StopCountingAsLong(worker, now) : CountAsLong(worker, slot, now);
+  // A short run that waits for the CPU must not be made to wait longer.
+  if (!asleep && one.pulse.ran()) {
     if (long_run.computing_since == 0) {
       long_run.computing_since = now;
       slot.counters.Add(Counter::kPreemptions);
@@ -88,7 +88,6 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
         PeriodOf(runtime.config->slice)) {
       slot.loose_computed_at.store(now, std::memory_order_relaxed);
     }
-    CountAsLong(worker, slot, now);
     kernel_slice = KernelSliceAfter(now - long_run.computing_since);
   }
   if (!RunsLoose(worker.priority) &&

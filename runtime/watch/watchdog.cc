@@ -238,6 +238,7 @@ class Watchdog {
       Fence();
       runtime.available.Add(slot_.index);
       look.pressing = Pressing();
+      look.curious = slot_.loose.count(Pulse::kUnknown) != 0;
       next = pace_.Next(look);
       stopper_.Rest();
     }

@@ -227,5 +227,26 @@ TEST(Admission, WithheldBackgroundJobsLeaveOneByOne) {
   EXPECT_EQ(admission.Release(0, now), lane);
 }
 
+TEST(Mistakes, DoNotMakeAKindOfShortJobsLookLong) {
+  constexpr Kind kKind = 8;
+  constexpr int64_t kSlice = 200'000;
+  const auto admits_beside_ten = [&](bool corrected) {
+    Admission admission(kSlice);
+    for (int round = 0; round < 30; ++round) {
+      admission.Closed(admission.Opened(kKind, 0), 0);
+      for (int i = 0; i < 100; ++i) admission.Withhold(kKind, 0, 0);
+    }
+    for (int i = 0; i < 40; ++i) {
+      const int lane = admission.Opened(kKind, 0);
+      if (corrected) admission.Mistaken(lane);
+      admission.Closed(lane, 0);
+    }
+    for (int i = 0; i < 10; ++i) admission.Opened(kKind, 0);
+    return admission.Admits(kKind, 0, 10 * kSlice);
+  };
+  EXPECT_TRUE(admits_beside_ten(true));
+  EXPECT_FALSE(admits_beside_ten(false));
+}
+
 }  // namespace
 }  // namespace baton::internal
