@@ -109,6 +109,16 @@ class Slots {
     IsIdle(slot) ? Offer(slot) : Cover(slot);
   }
 
+  // Announce on a demoted thread, which never claims a slot. It then stands in
+  // for the watchdog, if it has woken that.
+  void EnqueueAsDemoted(int slot) {
+    slots_[slot].queued.fetch_add(1, kRelaxed);
+    internal::Fence();  // ClaimIfFit.
+    const bool wakes_watchdog = IsIdle(slot) && HasWork(slot);
+    if (!IsIdle(slot)) Cover(slot);
+    if (wakes_watchdog && Claim(slot)) FindOrRelease(slot, false);
+  }
+
   void Spin(int slot) {
     spinners_.fetch_add(1);
     const bool found = Take(slot) || Steal(slot);
@@ -264,7 +274,7 @@ struct ClaimAgainstRelease : Slots<1> {
 };
 MODEL(Wake, ClaimAgainstRelease);
 
-// The same, but the two hold no slot.
+// The same, but the two hold no slot, and may be background work.
 struct OutsideAgainstRelease : Slots<1> {
   static constexpr int kThreads = 3;
   static constexpr int kPreemptions = 2;
@@ -272,7 +282,11 @@ struct OutsideAgainstRelease : Slots<1> {
   OutsideAgainstRelease() : Slots({State::kScheduling}, true) {}
 
   void Run(int thread) {
-    thread == 0 ? FindOrRelease(0, false) : EnqueueFromOutside(0);
+    if (thread == 0) {
+      FindOrRelease(0, false);
+    } else {
+      Choose(2) == 0 ? EnqueueFromOutside(0) : EnqueueAsDemoted(0);
+    }
     AnswerSummonses();
   }
 };
