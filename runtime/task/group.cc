@@ -267,8 +267,11 @@ Job* EndMember(Task* task, bool goes_on) {
   Job* sibling = nullptr;
   Job** wanted = goes_on ? &sibling : nullptr;
   if (Shard* shard = task->shard) {
-    const bool batched =
-        shard != ShardHere(group) && !Joining(group) && !Scarce(group);
+    // A slot that stole this member has stolen more. Were it to claim siblings,
+    // it would fight the spawner's slot for each.
+    const bool stolen = shard != ShardHere(group);
+    if (stolen) wanted = nullptr;
+    const bool batched = stolen && !Joining(group) && !Scarce(group);
     if (batched && EndLater(shard, task)) return nullptr;
     if (EndInShard(shard, task, /*reap=*/batched, wanted)) return sibling;
   }
