@@ -6,6 +6,7 @@
 #include "runtime/core/placement.h"
 #include "runtime/core/runtime.h"
 #include "runtime/policy/takeover.h"
+#include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 
 namespace baton::internal {
@@ -72,7 +73,7 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
   const bool asleep = one.pulse.last() == Pulse::kAsleep;
   if (std::exchange(long_run.pulse, one.pulse).last() == Pulse::kUnknown) {
     Unpin(worker);
-    slot.loose_judged_at.store(now, std::memory_order_relaxed);
+    if (asleep) slot.loose_slept_at.store(now, std::memory_order_relaxed);
   }
   int64_t kernel_slice = 0;
   if (asleep) {
@@ -90,7 +91,7 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
     CountAsLong(worker, slot, now);
     kernel_slice = KernelSliceAfter(now - long_run.computing_since);
   }
-  if (worker.priority != Priority::kBackground &&
+  if (!RunsLoose(worker.priority) &&
       std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
     kernel::SetKernelSlice(worker.thread_id(),
                            asleep ? kShortKernelSlice : kernel_slice);

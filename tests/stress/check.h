@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "baton/deadline.h"
+#include "baton/priority.h"
 
 namespace baton::stress {
 
@@ -31,6 +32,10 @@ inline void CheckOk(const absl::Status& status, const char* file, int line,
 
 #define STRESS_CHECK_OK(expression) \
   baton::stress::CheckOk(expression, __FILE__, __LINE__, #expression)
+
+// What scenarios need to know of the round. Written between rounds.
+inline bool mixes_classes = false;
+inline bool stops_fibers = false;
 
 // SplitMix64. Each fiber gets a generator of its own through Fork, so that its
 // choices depend on the seed and not on the schedule.
@@ -54,6 +59,13 @@ class Random {
   Deadline AnyDeadline() {
     if (OneIn(2)) return {};
     return OneIn(4) ? absl::ZeroDuration() : Micros(300);
+  }
+
+  Priority AnyClass() { return static_cast<Priority>(Between(1, 3)); }
+  // Half of the time kInherit, and always so unless `mixes_classes`.
+  Priority AnyPriority() {
+    const Priority priority = AnyClass();
+    return OneIn(2) && mixes_classes ? priority : Priority::kInherit;
   }
 
  private:
