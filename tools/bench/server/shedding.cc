@@ -79,14 +79,15 @@ absl::StatusOr<Sample> MeasureServer(const ServerModel& model, uint64_t seed,
   // Enough for the onset. A request that finds none free is not sent.
   constexpr int kConnections = 3000;
   constexpr int kFew = 8;
+  constexpr int kMany = 256;  // So that the server does not idle.
   return Stage::Run(
-      model, {.connections = kConnections + kFew}, {kJob}, seed,
+      model, {.connections = kConnections + kMany}, {kJob}, seed,
       [&](Stage& stage, LoadGenerator& load) -> absl::StatusOr<Sample> {
         // A refusal is taken to cost what an empty request does.
         LoadGenerator empty(stage.ports(), {}, seed);
-        empty.Connect(kFew);
+        empty.Connect(kMany);
         const double refusal_ns =
-            MeasureSaturated(stage, empty, kFew, kCalibration)["cpu"];
+            MeasureSaturated(stage, empty, kMany, kCalibration)["cpu"];
         if (!empty.status().ok()) return empty.status();
         load.Connect(kConnections);
         const double peak =
