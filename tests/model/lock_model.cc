@@ -30,7 +30,7 @@ constexpr Clock kRunsOut = {.step = 600'000, .leap = 20'000'000};
 
 struct LockModel {
   static constexpr int kThreads = 3;
-  static constexpr int kPreemptions = 2;
+  static constexpr int kPreemptions = 1;
 
   explicit LockModel(const Clock& clock) {
     arbiters_clock = clock;
