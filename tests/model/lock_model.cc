@@ -1,6 +1,6 @@
-// The real Mutex, SharedMutex, Semaphore and their arbiter: they exclude, strand
-// no waiter, and touch nothing once another may destroy them. Threads have
-// priority classes, and sleep as in a BlockingRegion. A spin is one look.
+// The real Mutex, SharedMutex, Semaphore and their arbiter: they exclude,
+// strand no waiter, and touch nothing once another may destroy them. Threads
+// have priority classes, and sleep as in a BlockingRegion. A spin is one look.
 
 #include "tests/model/kernel.h"
 // The code under test.

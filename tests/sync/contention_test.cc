@@ -81,7 +81,8 @@ class AnyLockTest : public InOrderTest,
   // Returns once the new fiber waits for the lock, which the caller holds.
   Fiber<> Queue(Priority priority, char name) {
     const uint64_t waiting = GetStats().waiting;
-    Fiber<> fiber = Spawn({.priority = priority}, [this, name] { Visit(name); });
+    Fiber<> fiber =
+        Spawn({.priority = priority}, [this, name] { Visit(name); });
     YieldUntilWaiting(waiting + 1);
     return fiber;
   }

@@ -25,6 +25,8 @@
 //   only its own class and those below.
 // - A lower class does not starve: after 16 ms the higher ones leave the lock
 //   to it, but for 1 ms at most. A plain thread counts as kNormal.
+// - A holder is not raised to its waiters' class, but never stopped for its
+//   own either; baton/priority.h says how fast it goes on.
 //
 // Waiters have a thread each. So while fibers pile up on locks, those that have
 // not started and would run the same callable stay queued.

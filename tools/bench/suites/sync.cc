@@ -92,9 +92,10 @@ Sample PingPong(Team team) {
 
 // This program is linked with the hooks of docs/abseil.md.
 Table PingPongTable() {
-  Table table{"ping-pong",
-              "Two take turns, under a mutex and a condition variable: one turn",
-              {kTime, kCpu, kSwitches}};
+  Table table{
+      "ping-pong",
+      "Two take turns, under a mutex and a condition variable: one turn",
+      {kTime, kCpu, kSwitches}};
   table.Add("baton Mutex",
             InFiber([] { return PingPong<BatonMonitor>(MeasureFiberTeam); }));
   table.Add("absl::Mutex, fibers",
