@@ -61,7 +61,8 @@ struct Fiber {
   bool seen = false;   // As loose.
   int64_t computing_since = 0;
   int64_t pulse_at = 0;
-  int64_t pulse = 0;  // Its CPU time then.
+  int64_t pulse = 0;        // Its CPU time then,
+  int64_t first_pulse = 0;  // and when it became loose.
   int lane = Admission::kNoLane;
 };
 
@@ -114,6 +115,7 @@ struct Slot {
   int64_t contended_until = 0;
   int64_t wary_until = 0;
   int64_t last_long_run_at = 0;
+  int64_t loose_slept_at = 0;
 
   internal::Order order{kSlice};
   internal::SpinBudget spin_budget;
@@ -172,6 +174,7 @@ class Scheduler {
   void BeginRun(Slot& slot, Fiber& fiber);
   void SetLoose(Slot& slot, Fiber& fiber);
   void Contend(Slot& slot, Worker& self, int yields, bool summoned);
+  bool LeaveToDrain(Slot& slot);
   void Rest(Slot& slot, Worker& self, bool follow);
   void Follow(Slot& slot, Worker& self);
 
@@ -210,6 +213,7 @@ class Scheduler {
   void SeeToWork(Slot& slot, bool progress);
   void Sleep(Slot& slot);
   void Retake(Slot& slot);
+  void AddLoose(Fiber& fiber);
   bool TakePulse(Fiber& fiber);
   void Record(Fiber& fiber, bool computes);
   void NoteLongRun(Fiber& fiber);
