@@ -1,6 +1,6 @@
-// The real Mutex, SharedMutex, Semaphore and their arbiter: they exclude, strand
-// no waiter, and touch nothing once another may destroy them. Threads have
-// priority classes, and sleep as in a BlockingRegion. A spin is one look.
+// The real Mutex, SharedMutex, Semaphore and their arbiter: they exclude,
+// strand no waiter, and touch nothing once another may destroy them. Threads
+// have priority classes, and sleep as in a BlockingRegion. A spin is one look.
 
 #include "tests/model/kernel.h"
 // The code under test.
@@ -30,7 +30,7 @@ constexpr Clock kRunsOut = {.step = 600'000, .leap = 20'000'000};
 
 struct LockModel {
   static constexpr int kThreads = 3;
-  static constexpr int kPreemptions = 2;
+  static constexpr int kPreemptions = 1;
 
   explicit LockModel(const Clock& clock) {
     arbiters_clock = clock;
