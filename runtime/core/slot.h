@@ -25,6 +25,7 @@
 #include "runtime/core/timer_heap.h"
 #include "runtime/core/worker.h"
 #include "runtime/policy/order.h"
+#include "runtime/policy/params.h"
 #include "runtime/policy/spin_budget.h"
 
 namespace baton::internal {
@@ -57,6 +58,10 @@ class Slot {
   bool wary() const { return wary_until.load(std::memory_order_relaxed) != 0; }
   // It has sockets, and no thread waits for them.
   bool unpolled() const { return sockets.load() > 0 && followers.load() == 0; }
+  // So much is queued that the next fiber's delay is the queue's doing.
+  bool backlogged() const {
+    return queues.normal.size() + backlog.size() >= kFollowers;
+  }
   int64_t NextRelease(int64_t now) {
     return backlog.empty() ? kNever
                            : std::min(backlog.NextRelease(queues.joins(), now),

@@ -93,7 +93,7 @@ constexpr Verdict Judge(const Overrun& run, bool stops_fibers) {
                                                     : Verdict::kRetake;
 }
 
-// The kernel slice of a loose fiber that has been computing for `length`: the
+// The kernel slice of a loose fiber that has used `length` of CPU time: the
 // longer it has run, the more readily it gives way.
 constexpr int64_t KernelSliceAfter(int64_t length) {
   int64_t slice = kLongKernelSlice;

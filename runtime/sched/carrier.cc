@@ -45,8 +45,7 @@ bool WorthTaking(Slot& slot) {
 // than the results can be judged.
 bool LeaveToDrain(Slot& slot, pid_t holder, int64_t now) {
   const bool contended = slot.contended.load(std::memory_order_relaxed);
-  if (slot.queues.normal.size() + slot.backlog.size() < kFollowers ||
-      slot.queues.HasHigh() ||
+  if (!slot.backlogged() || slot.queues.HasHigh() ||
       now - slot.loose_slept_at.load(std::memory_order_relaxed) < kLazyPeriod ||
       (contended && slot.loose.count(Pulse::kUnknown) < kFreelyOpen) ||
       !ProvesRunnable(slot, holder)) {

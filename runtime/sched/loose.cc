@@ -76,19 +76,18 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
     if (asleep) slot.loose_slept_at.store(now, std::memory_order_relaxed);
   }
   int64_t kernel_slice = asleep ? 0 : long_run.kernel_slice;
-  if (asleep) long_run.computing_since = 0;
+  if (asleep) long_run.computes = false;
   asleep ? StopCountingAsLong(worker, now) : CountAsLong(worker, slot, now);
   // A short run that waits for the CPU must not be made to wait longer.
   if (!asleep && one.pulse.ran()) {
-    if (long_run.computing_since == 0) {
-      long_run.computing_since = now;
+    if (!std::exchange(long_run.computes, true)) {
       slot.counters.Add(Counter::kPreemptions);
     }
-    if (one.pulse.cpu_time() - long_run.first_cpu_time >=
-        PeriodOf(runtime.config->slice)) {
-      slot.loose_computed_at.store(now, std::memory_order_relaxed);
-    }
-    kernel_slice = KernelSliceAfter(now - long_run.computing_since);
+    const int64_t used = one.pulse.cpu_time() - long_run.first_cpu_time;
+    const bool proved = used >= PeriodOf(runtime.config->slice);
+    if (proved) slot.loose_computed_at.store(now, std::memory_order_relaxed);
+    // Nor must one that is nearly done, behind an endless supply of others.
+    if (proved || !slot.backlogged()) kernel_slice = KernelSliceAfter(used);
   }
   if (!RunsLoose(worker.priority) &&
       std::exchange(long_run.kernel_slice, kernel_slice) != kernel_slice) {
