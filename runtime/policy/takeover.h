@@ -21,6 +21,13 @@ constexpr int64_t PeriodOf(int64_t slice) {
   return std::min(slice, kCalmPeriod);
 }
 
+// How old a run may be before it is judged. With a long queue, more threads
+// only put off each other's ends: the p99 under overload was five times as
+// high.
+constexpr int64_t RunAllowed(int64_t slice, bool backlogged) {
+  return backlogged ? kCalmPeriod : PeriodOf(slice);
+}
+
 // Until when a slot is wary after a long run, or zero.
 constexpr int64_t WaryUntil(int64_t previous_long_run, int64_t now) {
   return now - previous_long_run < kWaryTime ? now + kWaryTime : 0;

@@ -95,7 +95,9 @@ class Watchdog {
         slot_.on_spare_time.load(kRelaxed) || Outranked(slot_);
     // A slice that is nearly over counts as over, to save a look.
     const int64_t slack = period_ / 4;
-    if (age + slack < period_ && !on_spare_time) return WatchShortRuns(holder);
+    const int64_t allowed = RunAllowed(
+        config_.slice, slot_.backlogged() && !config_.stops_fibers());
+    if (age + slack < allowed && !on_spare_time) return WatchShortRuns(holder);
 
     slot_.queues.next.Offer();
     // Background work is no reason to stop a fiber, until its turn comes.
