@@ -1,5 +1,7 @@
 """Compiles BPF programs into a libbpf skeleton."""
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 _COMMAND = """
 PATH=$$PATH:/usr/sbin
 for tool in clang bpftool; do
@@ -35,7 +37,7 @@ def bpf_skeleton(name, src, hdrs):
         outs = [name + ".skel.h"],
         cmd = _COMMAND.format(name = name, src = src),
     )
-    native.cc_library(
+    cc_library(
         name = name,
         hdrs = [name + ".skel.h"],
         deps = ["@baton_system//:libbpf"],

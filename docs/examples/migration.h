@@ -1,5 +1,5 @@
-// What the migrate_*.cc examples share: timing the same work before and after
-// the move. With the argument "measure" they take medians of seven rounds.
+// For migrate_pthread_pool.cc: times the same work before and after the move.
+// With the argument "measure" it takes medians of seven rounds.
 
 #ifndef BATON_DOCS_EXAMPLES_MIGRATION_H_
 #define BATON_DOCS_EXAMPLES_MIGRATION_H_

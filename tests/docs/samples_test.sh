@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Checks that each C++ block of the manual is a run of whole lines from a file in
-# docs/examples, where it is compiled and run. Only indentation may differ.
+# Checks that each C or C++ block of the manual is a run of whole lines from a file
+# in docs/examples or tests/adapters, where it is compiled and run. Only indentation may differ.
 
 set -euo pipefail
 
@@ -15,14 +15,14 @@ awk '
   start && /^```/ {
     found = 0
     for (file in examples) found += index(examples[file] "\n", block "\n") > 0
-    if (!found) print "No file in docs/examples holds these lines:" block
+    if (!found) print "No example holds these lines:" block
     print found ? "[       OK ]" : "[  FAILED  ]", start
     failed += !found
     ++checked
     start = ""
   }
   start { block = block "\n" $0 }
-  tolower($0) ~ /^``` *(cpp|cc|cxx|c\+\+)/ {
+  tolower($0) ~ /^``` *(c$|cpp|cc|cxx|c\+\+)/ {
     start = FILENAME ":" FNR
     block = ""
   }
@@ -32,4 +32,4 @@ awk '
     if (!checked) print "The manual has no C++ block."
     exit failed || start || !checked
   }
-' docs/examples/*.cc README.md docs/*.md
+' docs/examples/{*.c,*.cc,service/*.cc} tests/adapters/{,slow/}*.cc README.md docs/*.md

@@ -26,6 +26,9 @@ _STAND_INS = {
     },
     "rules_cc": {
         "cc/BUILD": "",
+        "cc/common/BUILD": "",
+        "cc/common/cc_info.bzl": "load(':native.bzl', 'INFO')\nCcInfo = INFO\n",
+        "cc/common/native.bzl": "INFO = CcInfo\n",
         "cc/defs.bzl": _forward([
             "cc_binary",
             "cc_import",

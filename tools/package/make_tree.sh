@@ -19,7 +19,7 @@ for file in "$@"; do
     *.cmake) install -D -m 644 "$file" "$tree/lib/cmake/baton/$name" ;;
     *) install -D -m 644 "$file" "$tree/lib/$name" ;;
   esac
-  if [[ $name == libbaton.so.* ]]; then ln -s "$name" "$tree/lib/libbaton.so"; fi
+  if [[ $name == *.so.* ]]; then ln -s "$name" "$tree/lib/${name%.so.*}.so"; fi
 done
 
 tar --create --file="$out" --directory="$tree" --sort=name \

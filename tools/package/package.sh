@@ -23,7 +23,7 @@ echo "$out/$name.tar.gz"
 # dpkg-shlibdeps expects to run in a source package.
 mkdir "$stage/DEBIAN"
 touch "$scratch/debian/control"
-libraries=$(cd "$scratch" && dpkg-shlibdeps -O --warnings=0 "$stage"/usr/{bin/baton,lib/libbaton.so.*}) ||
+libraries=$(cd "$scratch" && dpkg-shlibdeps -O --warnings=0 -xbaton -l"$stage/usr/lib" "$stage"/usr/{bin/baton,lib/*.so.*}) ||
   die "a .deb can be made only from a build against Debian's own libraries"
 
 architecture=$(dpkg --print-architecture)
@@ -38,8 +38,8 @@ Installed-Size: $(du --summarize --apparent-size --block-size=1K "$stage/usr" | 
 Depends: ${libraries#shlibs:Depends=}, libabsl-dev, liburcu-dev
 Description: fiber scheduler for Linux
  baton runs fibers that are real kernel threads, and decides in user space
- which one runs. This package holds the C++20 library, its headers, and the
- baton command for benchmarks, tracing and inspection.
+ which one runs. This package holds the C++20 and C libraries, their headers,
+ and the baton command for benchmarks, tracing and inspection.
 END
 echo "activate-noawait ldconfig" >"$stage/DEBIAN/triggers"
 

@@ -1,16 +1,22 @@
 """Rules that turn a cc_library into the files of an installation."""
 
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+
 def _cc_archives_impl(ctx):
     return [DefaultInfo(files = depset([
         library.pic_static_library or library.static_library
         for linker_input in ctx.attr.library[CcInfo].linking_context.linker_inputs.to_list()
+        if ctx.attr.transitive or linker_input.owner == ctx.attr.library.label
         for library in linker_input.libraries
     ]))]
 
 cc_archives = rule(
-    doc = "The static archives of a library and of all that it depends on.",
+    doc = "The static archives of a library and, if `transitive`, of all that it depends on.",
     implementation = _cc_archives_impl,
-    attrs = {"library": attr.label(providers = [CcInfo])},
+    attrs = {
+        "library": attr.label(providers = [CcInfo]),
+        "transitive": attr.bool(default = True),
+    },
 )
 
 def _cc_headers_impl(ctx):

@@ -19,7 +19,7 @@ bazel_major() {
 }
 
 # Sets BAZEL, unless it is set, to the first Bazel that can build a WORKSPACE
-# with the native C++ rules.
+# with the native C++ rules, and so needs no network.
 find_bazel() {
   local candidate
   [[ -z ${BAZEL:-} ]] || return 0
@@ -35,7 +35,7 @@ find_bazel() {
 # Runs a Bazel command. The flag that turns off Bzlmod, which needs a network,
 # is unknown to Bazel 4 and so cannot stand in .bazelrc.
 run_bazel() {
-  find_bazel || die "found no Bazel of version 4 to 7"
+  find_bazel || die "found no Bazel of version 4 to 7; set BAZEL to use a later one"
   local flags=()
   [[ $(bazel_major "$BAZEL") != 7 ]] || flags+=(--noenable_bzlmod)
   "$BAZEL" "$1" "${flags[@]}" "${@:2}"

@@ -66,11 +66,15 @@ tidy_batch() {
 }
 
 # Named one by one, since //... leaves out manual targets.
-run_bazel query --noshow_progress 'kind("^cc_(binary|library|test) ", //...)' >"$scratch/targets"
+# The heavy libraries of test-slow need be there only to check its own sources.
+scope='//... - //tests/adapters/slow/...'
+[[ $* != *tests/adapters/slow/* ]] || scope=//...
+run_bazel query --noshow_progress "kind('^cc_(binary|library|test) ', $scope)" >"$scratch/targets"
 mapfile -t targets <"$scratch/targets"
 list_compilations >"$scratch/compilations"
 while read -r source flags; do
-  : "${flags_of[$source]:=-std=c++20 $flags}"
+  [[ $source == *.c ]] && standard=c11 || standard=c++20
+  : "${flags_of[$source]:=-std=$standard $flags}"
 done <"$scratch/compilations"
 
 declare -A batches
@@ -82,8 +86,14 @@ for source in "$@"; do
       batches[$source]=$source
       ;;
     *.c | *.cc)
-      [[ -v flags_of[$source] ]] || die "no Bazel target compiles $source"
-      batches[${source%/*}]+=" $source"
+      if [[ ! -v flags_of[$source] ]]; then
+        [[ $source == tools/bench/peers/* ]] || die "no Bazel target compiles $source"
+        say "skipping $source, whose library is not installed"
+      elif [[ $source == *.c ]]; then
+        batches[$source]=$source
+      else
+        batches[${source%/*}]+=" $source"
+      fi
       ;;
   esac
 done

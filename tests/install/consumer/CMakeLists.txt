@@ -11,3 +11,6 @@ target_link_libraries(shared PRIVATE baton::baton)
 
 add_executable(static $<TARGET_OBJECTS:main>)
 target_link_libraries(static PRIVATE baton::baton_static)
+
+add_executable(absl_sync absl_sync.cc)
+target_link_libraries(absl_sync PRIVATE baton::absl_sync)

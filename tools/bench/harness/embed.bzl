@@ -1,5 +1,7 @@
 """Embeds a text file in C++."""
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 def cc_embedded_text(name, src):
     """Makes a library that provides SRC.inc: the file as one string literal.
 
@@ -13,4 +15,4 @@ def cc_embedded_text(name, src):
         outs = [src + ".inc"],
         cmd = """{ printf 'R"embedded('; cat $<; echo ')embedded"'; } > $@""",
     )
-    native.cc_library(name = name, textual_hdrs = [src + ".inc"])
+    cc_library(name = name, textual_hdrs = [src + ".inc"])

@@ -22,12 +22,12 @@ class AsioPool {
 
 }  // namespace
 
-Sample AsioBatch(const Batch& batch) {
+absl::StatusOr<Sample> AsioBatch(const Batch& batch) {
   AsioPool pool;
   return PostBatch(pool, batch);
 }
 
-Sample AsioBatchFromPool(const Batch& batch) {
+absl::StatusOr<Sample> AsioBatchFromPool(const Batch& batch) {
   AsioPool pool;
   return batch.Measure([&] {
     Countdown left(batch.tasks);

@@ -75,7 +75,7 @@ int64_t BoostFiberSum(int64_t first, int64_t leaves) {
 
 }  // namespace
 
-Sample BoostFiberBatch(const Batch& batch) {
+absl::StatusOr<Sample> BoostFiberBatch(const Batch& batch) {
   std::vector<fibers::fiber> started(batch.tasks);
   return batch.Measure([&] {
     for (fibers::fiber& fiber : started) {
@@ -90,7 +90,7 @@ absl::StatusOr<Sample> BoostFiberSkynet(int64_t leaves) {
   return MeasureSkynet(leaves, [&] { return BoostFiberSum(0, leaves); });
 }
 
-Sample BoostFiberRing(int size) {
+absl::StatusOr<Sample> BoostFiberRing(int size) {
   std::vector<fibers::unbuffered_channel<int>> channels(size);
   std::vector<fibers::fiber> ring;
   for (int i = 1; i < size; ++i) {

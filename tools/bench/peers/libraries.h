@@ -1,6 +1,7 @@
 // The same work on other C++ libraries. Each is confined to one source file,
 // because their headers are slow to compile. All use every allowed CPU, but
-// Boost.Fiber: its pooled stacks are for one thread.
+// Boost.Fiber: its pooled stacks are for one thread. Where a library is
+// missing, its functions give Skip().
 
 #ifndef BATON_TOOLS_BENCH_PEERS_LIBRARIES_H_
 #define BATON_TOOLS_BENCH_PEERS_LIBRARIES_H_
@@ -14,17 +15,17 @@
 namespace baton::bench {
 
 // Posted from outside the pool, or by a task in it.
-Sample AsioBatch(const Batch& batch);
-Sample AsioBatchFromPool(const Batch& batch);
+absl::StatusOr<Sample> AsioBatch(const Batch& batch);
+absl::StatusOr<Sample> AsioBatchFromPool(const Batch& batch);
 
-Sample TbbBatch(const Batch& batch);
+absl::StatusOr<Sample> TbbBatch(const Batch& batch);
 absl::StatusOr<Sample> TbbSkynet(int64_t leaves);
 absl::StatusOr<Sample> TbbLoop(Loop loop);
 
-Sample BoostFiberBatch(const Batch& batch);
+absl::StatusOr<Sample> BoostFiberBatch(const Batch& batch);
 absl::StatusOr<Sample> BoostFiberSkynet(int64_t leaves);
 // Passes a value round a ring of fibers over unbuffered channels.
-Sample BoostFiberRing(int size);
+absl::StatusOr<Sample> BoostFiberRing(int size);
 
 }  // namespace baton::bench
 

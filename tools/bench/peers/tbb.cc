@@ -1,55 +1,57 @@
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_group.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#include <array>
-#include <numeric>
+#include <cerrno>
+#include <cstring>
+#include <string>
 
+#include "absl/strings/str_cat.h"
 #include "tools/bench/peers/libraries.h"
+#include "tools/bench/peers/tbb_module.h"
 
 namespace baton::bench {
 namespace {
 
-// TBB starts its threads when it first has work for them.
-void StartTbb() {
-  const int64_t spins = 10'000;
-  tbb::parallel_for(0, 200, [&](int) { Spin(spins); });
-}
+constexpr unsigned char kModuleBytes[] = {
+#include "tools/bench/peers/tbb_module.inc"
+};
 
-int64_t TbbSum(int64_t first, int64_t leaves) {
-  if (leaves == 1) return first;
-  const int64_t share = leaves / kSkynetFanOut;
-  std::array<int64_t, kSkynetFanOut> sums{};
-  tbb::task_group children;
-  for (int i = 0; i < kSkynetFanOut; ++i) {
-    children.run([=, &sums] { sums[i] = TbbSum(first + i * share, share); });
+// Each sample is a process of its own, so nothing is ever closed.
+template <class Measure>
+absl::StatusOr<Sample> WithTbb(Measure measure) {
+  const int file = memfd_create("tbb_module.so", MFD_CLOEXEC);
+  if (file < 0 ||
+      write(file, kModuleBytes, sizeof(kModuleBytes)) != sizeof(kModuleBytes)) {
+    return Skip(absl::StrCat("cannot load TBB: ", std::strerror(errno)));
   }
-  children.wait();
-  return std::accumulate(sums.begin(), sums.end(), int64_t{0});
+  void* const module =
+      dlopen(absl::StrCat("/proc/self/fd/", file).c_str(), RTLD_NOW);
+  if (module == nullptr) {
+    return Skip(absl::StrCat("cannot load TBB: ", dlerror()));
+  }
+  const auto& tbb = *static_cast<const TbbModule*>(dlsym(module, "kTbbModule"));
+  tbb.start_threads();
+  return measure(tbb);
 }
 
 }  // namespace
 
-Sample TbbBatch(const Batch& batch) {
-  StartTbb();
-  tbb::task_group group;
-  return batch.Measure([&] {
-    for (int i = 0; i < batch.tasks; ++i) {
-      group.run([&batch] { batch.RunTask(); });
-    }
-    group.wait();
+absl::StatusOr<Sample> TbbBatch(const Batch& batch) {
+  return WithTbb([&](const TbbModule& tbb) {
+    return batch.Measure([&] { tbb.run_batch(batch, &Batch::RunLongTask); });
   });
 }
 
 absl::StatusOr<Sample> TbbSkynet(int64_t leaves) {
-  StartTbb();
-  return MeasureSkynet(leaves, [&] { return TbbSum(0, leaves); });
+  return WithTbb([&](const TbbModule& tbb) {
+    return MeasureSkynet(leaves, [&] { return tbb.skynet(0, leaves); });
+  });
 }
 
 absl::StatusOr<Sample> TbbLoop(Loop loop) {
-  StartTbb();
-  return loop.Measure([&] {
-    tbb::parallel_for(size_t{0}, loop.output.size(),
-                      [&loop](size_t i) { loop.Iterate(i); });
+  return WithTbb([&](const TbbModule& tbb) {
+    return loop.Measure([&] { tbb.run_loop(loop, &Loop::Iterate); });
   });
 }
 
