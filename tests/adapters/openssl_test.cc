@@ -18,7 +18,7 @@ absl::Status ServeEcho(Socket listener, SSL_CTX* context) {
     absl::StatusOr<size_t> size = stream.Read(buffer);
     return size.ok() && *size > 0 && stream.Write({buffer, *size}).ok();
   };
-  // One handler at a time, so that one that waits would stop them all.
+  // With one handler at a time, a slow client must not hold it.
   return baton::Serve(std::move(listener),
                       [&] { return baton::WithTls(context, echo); },
                       {.max_concurrency = 1});

@@ -38,8 +38,11 @@ mkdir source
 cp -r "$install_base/platforms" source
 chmod -R u+w source
 
-sed -nE 's/^bazel_dep\(name = "([^"]+)", version = "([^"]+)".*/\1 \2/p' \
-  "$install_base/embedded_tools/MODULE.bazel" "$here/../../MODULE.bazel" | while read -r name version; do
+{
+  echo platforms 0.0.7  # For Bazel 7's built-in local_config_platform.
+  sed -nE 's/^bazel_dep\(name = "([^"]+)", version = "([^"]+)".*/\1 \2/p' \
+    "$install_base/embedded_tools/MODULE.bazel" "$here/../../MODULE.bazel"
+} | while read -r name version; do
   mkdir -p "modules/$name/$version" "source/$name"
   echo "{\"type\": \"local_path\", \"path\": \"$name\"}" >"modules/$name/$version/source.json"
   echo "module(name = '$name', version = '$version')" |

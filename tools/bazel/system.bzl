@@ -140,7 +140,8 @@ def _cc_library(ctx, name, flags):
             linkopts += [flag, "-Wl,-rpath," + flag[2:]]
         elif flag.startswith(("-l", "-Wl,")):
             linkopts.append(flag)
-    return "cc_library(name = {}, hdrs = glob({}), defines = {}, includes = {}, linkopts = {})\n".format(
+    return ("cc_library(name = {}, hdrs = glob({}, allow_empty = True), " +
+            "defines = {}, includes = {}, linkopts = {})\n").format(
         repr(name),
         [path + "/**" for path in includes],
         defines,

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154  # common.sh sets scratch.
-# Unpacks Debian packages of any architecture into a cache, for emulated guests.
+# Unpacks Debian packages of any architecture into a cache, mostly for guests.
 # It uses the machine's apt sources with lists of its own, so it needs no root
 # and installs nothing. Delete the cache to get newer packages.
 
@@ -61,4 +61,17 @@ fetch_sysroot() {
     mv "$sysroot.$$" "$sysroot"
   fi
   echo "$sysroot"
+}
+
+# fetch_promtool: prints the path of Prometheus's checker. Installing its package
+# would start a server.
+fetch_promtool() {
+  local promtool=$guest_cache/promtool work=$scratch/promtool
+  if [[ ! -x $promtool ]]; then
+    mkdir -p "$work" "$guest_cache"
+    (cd "$work" && private_apt "$(dpkg --print-architecture)" apt-get download prometheus >&2)
+    dpkg-deb --fsys-tarfile "$work"/*.deb | tar --extract --directory="$work" ./usr/bin/promtool
+    mv "$work/usr/bin/promtool" "$promtool"
+  fi
+  [[ -x $promtool ]] && echo "$promtool"
 }

@@ -6,7 +6,7 @@
 //   timer.async_wait([](auto error) { ... });
 //   pool.join();
 //
-// Strands, work guards, sockets, timers and coroutines work as on thread_pool.
+// Strands, work guards, sockets and timers work as on thread_pool.
 // One plain thread runs Asio's reactor, and runs no handler.
 
 #ifndef BATON_ADAPTERS_ASIO_H_

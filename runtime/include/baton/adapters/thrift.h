@@ -11,7 +11,7 @@
 #ifndef BATON_ADAPTERS_THRIFT_H_
 #define BATON_ADAPTERS_THRIFT_H_
 
-#include <thrift/TOutput.h>
+#include <thrift/Thrift.h>
 #include <thrift/concurrency/Exception.h>
 #include <thrift/concurrency/ThreadManager.h>
 
