@@ -15,6 +15,7 @@
 #include "runtime/core/thread_pool.h"
 #include "runtime/core/wake.h"
 #include "runtime/policy/takeover.h"
+#include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
 #include "runtime/sched/enqueue.h"
 #include "runtime/sched/loose.h"
@@ -38,15 +39,20 @@ bool WorthTaking(Slot& slot) {
 }
 
 // A holder that is working through a long queue may only have been pushed off
-// its CPU. Another thread would get through that no sooner, and the two would
-// make each other's runs look long. So then the slot becomes calm.
-bool CalmIfDraining(Slot& slot, pid_t holder) {
-  if (slot.queues.normal.jobs.size() + slot.backlog.size() < kFollowers ||
-      slot.queues.HasHigh() || slot.contended.load(std::memory_order_relaxed) ||
+// its CPU, unless fibers have been blocking. Another thread would get through
+// that no sooner, and the two would make each other's runs look long, so the
+// slot becomes calm. Beside long runners it is worth trying, but not faster
+// than the results can be judged.
+bool LeaveToDrain(Slot& slot, pid_t holder, int64_t now) {
+  const bool contended = slot.contended.load(std::memory_order_relaxed);
+  if (slot.queues.normal.size() + slot.backlog.size() < kFollowers ||
+      slot.queues.HasHigh() ||
+      now - slot.loose_slept_at.load(std::memory_order_relaxed) < kLazyPeriod ||
+      (contended && slot.loose.count(Pulse::kUnknown) < kFreelyOpen) ||
       !ProvesRunnable(slot, holder)) {
     return false;
   }
-  slot.wary_until.store(0, std::memory_order_relaxed);
+  if (!contended) slot.wary_until.store(0, std::memory_order_relaxed);
   return true;
 }
 
@@ -62,7 +68,7 @@ Hold Displace(Slot& slot, uint64_t run) {
     return {};
   }
   const int64_t now = kernel::Now();
-  if (CalmIfDraining(slot, tid)) return {};
+  if (LeaveToDrain(slot, tid, now)) return {};
   // Admission must hear of long jobs even while the watchdog is passed over.
   if (slot.loose.count(Pulse::kUnknown) > kFreelyOpen)
     JudgeLoose(slot, Pulse::kUnknown, 1, now);
@@ -169,7 +175,7 @@ class Shift {
     self_.brief = false;
     BATON_PROBE(start, job->id, self_.slot->index, job->name);
     Arrive(self_, handed, /*first=*/true);
-    if (self_.priority == Priority::kBackground) Demote(self_);
+    if (RunsLoose(self_.priority)) Demote(self_);
     AddHolds(-1);
     sibling_ = job->run(job);  // Holds off preemption again.
     from_poller_ = false;
@@ -198,7 +204,7 @@ class Shift {
 
   Hold Follow() {
     Slot& slot = *slot_;
-    Place(self_, slot);
+    Settle(self_, slot);
     Collector(slot).Await(kNever);
     // Those who are not needed here, or are needed for jobs, leave one by one.
     const int allowed =
