@@ -152,7 +152,8 @@ Suite ServiceSuite(const Settings& settings) {
   AddComparison(
       suite,
       {.models = {{"baton", RunService}, {kFollowersRow, FollowService}},
-       .protocol = Https(Keys().client.get(), ServiceRequest)},
+       .protocol = Https(Keys().client.get(), ServiceRequest),
+       .per_second = 4000},  // As for the other loads with a background job.
       {.name = "service",
        .title = "reads of one item, but 1% export 5,000 and 1% write one",
        .mix = {{}, {{10, kExport}, {10, kPut}}}},
