@@ -78,7 +78,7 @@ static void options_may_be_older_or_newer(void) {
   EXPECT_OK(baton_executor_create(&newer.known, &executor));
   baton_executor_destroy(executor);
 
-  newer.known = (baton_executor_options){sizeof newer};
+  newer.known = (baton_executor_options){.size = sizeof newer};
   EXPECT_OK(baton_executor_create(&newer.known, &executor));
   baton_executor_destroy(executor);
   executor = NULL;
