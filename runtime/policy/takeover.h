@@ -21,14 +21,22 @@ constexpr int64_t PeriodOf(int64_t slice) {
   return std::min(slice, kCalmPeriod);
 }
 
+// How old a run may be before it is judged. With a long queue, more threads
+// only put off each other's ends: the p99 under overload was five times as
+// high.
+constexpr int64_t RunAllowed(int64_t slice, bool backlogged) {
+  return backlogged ? kCalmPeriod : PeriodOf(slice);
+}
+
 // Until when a slot is wary after a long run, or zero.
 constexpr int64_t WaryUntil(int64_t previous_long_run, int64_t now) {
   return now - previous_long_run < kWaryTime ? now + kWaryTime : 0;
 }
 
 // How many idle workers a slot's poller should have, and how many it may. Those
-// that finish a request go back up to the second number, so a slot comes to
-// have as many as its bursts need.
+// that finish a request go back up to the second number, as does any idle
+// worker beside long runners. So a slot comes to have as many as its bursts
+// need.
 constexpr int FollowersWanted(bool wary) { return wary ? kFollowers : 1; }
 constexpr int FollowersAllowed(bool wary) { return wary ? kMostFollowers : 1; }
 
@@ -92,7 +100,7 @@ constexpr Verdict Judge(const Overrun& run, bool stops_fibers) {
                                                     : Verdict::kRetake;
 }
 
-// The kernel slice of a loose fiber that has been computing for `length`: the
+// The kernel slice of a loose fiber that has used `length` of CPU time: the
 // longer it has run, the more readily it gives way.
 constexpr int64_t KernelSliceAfter(int64_t length) {
   int64_t slice = kLongKernelSlice;
