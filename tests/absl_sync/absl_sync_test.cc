@@ -4,11 +4,10 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
-#include <mutex>
+#include <memory>
 #include <thread>
-#include <vector>
 
-#include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "baton/baton.h"
@@ -38,9 +37,9 @@ void ExpectToPark(absl::FunctionRef<void()> wait,
 ISOLATED_TEST(AbslSync, EachWaitParksItsFiber) {
   Start(kInOrder);
   absl::Mutex mutex;
-  mutex.Lock();
+  auto held = std::make_unique<absl::MutexLock>(&mutex);
   ExpectToPark([&] { const absl::MutexLock lock(&mutex); },
-               [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex.Unlock(); });
+               [&] { held.reset(); });
 
   absl::CondVar changed;
   ExpectToPark(

@@ -2,6 +2,11 @@
 // strand no waiter, and touch nothing once another may destroy them. Threads
 // have priority classes, and sleep as in a BlockingRegion. A spin is one look.
 
+// The stand-ins for LockSpin and PiledUp use none of their fields.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wunused-private-field"
+#endif
+
 #include "tests/model/kernel.h"
 // The code under test.
 #include <optional>
