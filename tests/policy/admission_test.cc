@@ -214,5 +214,39 @@ TEST(Admission, BackgroundFibersThatKeepResumingDelayAJobButDoNotStarveIt) {
   EXPECT_LT(now, kNow + kStall / 10);
 }
 
+TEST(Admission, WithheldBackgroundJobsLeaveOneByOne) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, kFreelyOpen + 1);
+  for (int i = 0; i < 3; ++i)
+    ASSERT_EQ(admission.Withhold(kLong, 0, kNow, true), lane);
+  const int64_t now = kNow + kStall;
+  EXPECT_EQ(admission.Release(0, now), lane);
+  EXPECT_EQ(admission.Release(0, now), kNoLane);
+  EXPECT_EQ(admission.NextRelease(0, now), now + kSlice);
+  admission.NoBackgroundRunIsFresh();
+  EXPECT_EQ(admission.Release(0, now), lane);
+}
+
+TEST(Mistakes, DoNotMakeAKindOfShortJobsLookLong) {
+  constexpr Kind kKind = 8;
+  constexpr int64_t kSlice = 200'000;
+  const auto admits_beside_ten = [&](bool corrected) {
+    Admission admission(kSlice);
+    for (int round = 0; round < 30; ++round) {
+      admission.Closed(admission.Opened(kKind, 0), 0);
+      for (int i = 0; i < 100; ++i) admission.Withhold(kKind, 0, 0);
+    }
+    for (int i = 0; i < 40; ++i) {
+      const int lane = admission.Opened(kKind, 0);
+      if (corrected) admission.Mistaken(lane);
+      admission.Closed(lane, 0);
+    }
+    for (int i = 0; i < 10; ++i) admission.Opened(kKind, 0);
+    return admission.Admits(kKind, 0, 10 * kSlice);
+  };
+  EXPECT_TRUE(admits_beside_ten(true));
+  EXPECT_FALSE(admits_beside_ten(false));
+}
+
 }  // namespace
 }  // namespace baton::internal
