@@ -35,6 +35,14 @@ struct signal_struct {
   atomic_t live;
 };
 
+struct cfs_rq {
+  int throttle_count;  // With CONFIG_CFS_BANDWIDTH.
+};
+
+struct sched_entity {
+  struct cfs_rq* cfs_rq;
+};
+
 struct task_struct {
   unsigned int __state;
   unsigned int flags;
@@ -43,6 +51,9 @@ struct task_struct {
   struct task_struct* group_leader;
   struct pid* thread_pid;
   struct signal_struct* signal;
+  struct sched_entity se;
+  int wake_cpu;
+  char comm[16];
 };
 
 #pragma clang attribute pop

@@ -31,6 +31,7 @@ namespace baton::trace {
 namespace {
 
 constexpr uint32_t kTimelineBytes = 16 << 20;
+constexpr uint32_t kStepsBytes = 32 << 20;
 constexpr std::string_view kProbePrefix = "baton_";
 
 uint64_t MonotonicNs() {
@@ -85,9 +86,36 @@ void ForEachTally(const bpf_map* map, Visit visit) {
   for (const Key* previous = nullptr;
        bpf_map_get_next_key(fd, previous, &key) == 0; previous = &key) {
     baton_tally tally;
-    if (bpf_map_lookup_elem(fd, &key, &tally) == 0 && tally.count > 0) {
+    if (bpf_map_lookup_elem(fd, &key, &tally) == 0 &&
+        (tally.count > 0 || tally.total_ns > 0)) {
       visit(key, tally);
     }
+  }
+}
+
+std::vector<Culprit> ReadCulprits(const bpf_map* map) {
+  std::vector<Culprit> culprits;
+  ForEachTally<baton_culprit>(
+      map, [&](const baton_culprit& key, const baton_tally& tally) {
+        culprits.push_back({key, tally});
+      });
+  return culprits;
+}
+
+void AddShortTimes(const bpf_map* map, Recording& recording) {
+  std::vector<baton_tally> cpus(std::max(libbpf_num_possible_cpus(), 0));
+  for (uint32_t index = 0; index < BATON_METRICS * BATON_SHORT_BUCKETS;
+       ++index) {
+    bpf_map_lookup_elem(bpf_map__fd(map), &index, cpus.data());
+    baton_tally sum = {};
+    for (const baton_tally& cpu : cpus) Accumulate(sum, cpu);
+    if (sum.count == 0) continue;
+    const uint64_t bucket = index % BATON_SHORT_BUCKETS;
+    const uint64_t shift =
+        std::max<uint64_t>(bucket >> BATON_BUCKET_BITS, 1) - 1;
+    const uint64_t from_ns = (bucket - (shift << BATON_BUCKET_BITS)) << shift;
+    recording.histograms[index / BATON_SHORT_BUCKETS].buckets.push_back(
+        {from_ns, from_ns + (uint64_t{1} << shift), sum});
   }
 }
 
@@ -142,24 +170,24 @@ absl::Status Tracer::CheckAvailable() {
 }
 
 absl::StatusOr<std::unique_ptr<Tracer>> Tracer::Load(pid_t pid,
-                                                     EventSink timeline) {
+                                                     Options options) {
   libbpf_set_print(KeepWarning);
   absl::Status status = CheckAvailable();
   if (!status.ok()) return status;
-  std::unique_ptr<Tracer> tracer(new Tracer(pid, std::move(timeline)));
+  std::unique_ptr<Tracer> tracer(new Tracer(pid, std::move(options)));
   status = tracer->LoadPrograms();
   if (!status.ok()) return status;
   return tracer;
 }
 
-Tracer::Tracer(pid_t pid, EventSink timeline)
-    : pid_(pid), timeline_(std::move(timeline)) {}
+Tracer::Tracer(pid_t pid, Options options)
+    : pid_(pid), options_(std::move(options)) {}
 
 Tracer::~Tracer() {
   // Destroying a probe's link would disable it even though it is pinned, so
   // its descriptors are left for the process's exit to close.
   if (!pinned_) std::ranges::for_each(probes_, bpf_link__destroy);
-  ring_buffer__free(ring_);
+  std::ranges::for_each(rings_, ring_buffer__free);
   if (programs_ != nullptr) trace_bpf__destroy(programs_);
 }
 
@@ -175,23 +203,38 @@ absl::Status Tracer::LoadPrograms() {
   programs_->rodata->target_namespace = pid_namespace.st_ino;
   programs_->rodata->target_pid = inspect::InnermostId(pid_);
   bpf_map__set_max_entries(programs_->maps.timeline,
-                           timeline_ ? kTimelineBytes : getpagesize());
+                           options_.timeline ? kTimelineBytes : getpagesize());
+  bpf_map__set_max_entries(programs_->maps.steps,
+                           options_.steps ? kStepsBytes : getpagesize());
+  programs_->rodata->want_steps = options_.steps != nullptr;
+  programs_->rodata->will_pin = options_.will_pin;
   if (const int error = trace_bpf__load(programs_)) {
     return LibbpfError(-error, "load the BPF programs");
   }
   if (const int error = trace_bpf__attach(programs_)) {
     return LibbpfError(-error, "attach to the scheduler's tracepoints");
   }
-  if (!timeline_) return absl::OkStatus();
+  return MapRingBuffers();
+}
 
-  const auto deliver = [](void* sink, void* event, size_t) {
-    (*static_cast<EventSink*>(sink))(*static_cast<baton_event*>(event));
-    return 0;
+absl::Status Tracer::MapRingBuffers() {
+  const auto map = [&]<class Record>(const bpf_map* ring,
+                                     std::function<void(const Record&)>& sink) {
+    if (sink == nullptr) return true;
+    const auto deliver = [](void* to, void* bytes, size_t size) {
+      Record record = {};
+      std::memcpy(&record, bytes, std::min(size, sizeof(record)));
+      (*static_cast<std::function<void(const Record&)>*>(to))(record);
+      return 0;
+    };
+    rings_.push_back(
+        ring_buffer__new(bpf_map__fd(ring), deliver, &sink, nullptr));
+    return rings_.back() != nullptr;
   };
-  ring_ = ring_buffer__new(bpf_map__fd(programs_->maps.timeline), deliver,
-                           &timeline_, nullptr);
-  if (ring_ == nullptr) return LibbpfError(errno, "map the ring buffer");
-  return absl::OkStatus();
+  return map(programs_->maps.timeline, options_.timeline) &&
+                 map(programs_->maps.steps, options_.steps)
+             ? absl::OkStatus()
+             : LibbpfError(errno, "map a ring buffer");
 }
 
 absl::Status Tracer::Calibrate() {
@@ -214,19 +257,37 @@ absl::Status Tracer::Calibrate() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> Tracer::Attach(bpf_program* program,
+                                    const std::string& file) {
+  const std::string probe = bpf_program__name(program) + kProbePrefix.size();
+  Warnings().clear();
+  if (bpf_link* link = bpf_program__attach_usdt(
+          program, pid_, file.c_str(), "baton", probe.c_str(), nullptr)) {
+    probes_.push_back(link);
+    return true;
+  }
+  if (errno == ENOENT || errno == EBADF) return false;  // EBADF: not ELF.
+  return LibbpfError(errno, "attach to the probe baton:" + probe);
+}
+
 absl::Status Tracer::AttachProbesIn(const std::string& file) {
+  const auto& all = programs_->progs;
+  const absl::StatusOr<bool> has_run = Attach(all.baton_run, file);
+  if (!has_run.ok()) return has_run.status();
+  programs_->bss->all_probes = !*has_run || !options_.lean;
   bpf_program* program;
   bpf_object__for_each_program(program, programs_->obj) {
-    const std::string name = bpf_program__name(program);
-    if (!name.starts_with(kProbePrefix)) continue;
-    const std::string probe = name.substr(kProbePrefix.size());
-    Warnings().clear();
-    if (bpf_link* link = bpf_program__attach_usdt(
-            program, pid_, file.c_str(), "baton", probe.c_str(), nullptr)) {
-      probes_.push_back(link);
-    } else if (errno != ENOENT && errno != EBADF) {  // EBADF: not an ELF file.
-      return LibbpfError(errno, "attach to the probe baton:" + probe);
+    const bool replaced =
+        program == all.baton_start || program == all.baton_resume;
+    if (!std::string_view(bpf_program__name(program))
+             .starts_with(kProbePrefix) ||
+        program == all.baton_run || (replaced && *has_run) ||
+        ((program == all.baton_spawn || program == all.baton_end) &&
+         !programs_->bss->all_probes)) {
+      continue;
     }
+    absl::Status status = Attach(program, file).status();
+    if (!status.ok()) return status;
   }
   return absl::OkStatus();
 }
@@ -235,29 +296,33 @@ absl::Status Tracer::AttachProbes(const std::vector<std::string>& files) {
   for (const std::string& file : files) {
     if (absl::Status status = AttachProbesIn(file); !status.ok()) return status;
     if (probes_.empty()) continue;
-    // It slows every system call on the machine, and `resume` tells as much.
+    // It slows every system call on the machine, and `run` tells as much.
     bpf_link__destroy(std::exchange(programs_->links.kernel_return, nullptr));
     return Calibrate();
   }
   return absl::OkStatus();
 }
 
-void Tracer::NameFiber(uint32_t tid, uint64_t fiber, std::string_view name) {
-  baton_thread thread = {.fiber = fiber};
-  name.copy(thread.name, sizeof(thread.name) - 1);
-  bpf_map_update_elem(bpf_map__fd(programs_->maps.threads), &tid, &thread,
-                      BPF_NOEXIST);
+void Tracer::AddStartedFibers(
+    const std::vector<std::pair<uint32_t, baton_started>>& fibers) {
+  for (const auto& [tid, fiber] : fibers) {
+    bpf_map_update_elem(bpf_map__fd(programs_->maps.started), &tid, &fiber,
+                        BPF_ANY);
+  }
+  programs_->bss->knows_started = true;
 }
 
 void Tracer::Start() {
   start_ns_ = MonotonicNs();
-  programs_->bss->want_timeline = ring_ != nullptr;
+  programs_->bss->want_timeline = options_.timeline != nullptr;
+  programs_->bss->streaming = true;
   programs_->bss->recording = true;
 }
 
 void Tracer::Stop() {
   if (!pinned_) programs_->bss->recording = false;
   programs_->bss->want_timeline = false;
+  programs_->bss->streaming = false;
   duration_ns_ += MonotonicNs() - start_ns_;
   Drain();
 }
@@ -268,12 +333,19 @@ absl::Status Tracer::Pin(const std::string& directory) {
   return status;
 }
 
-void Tracer::Drain() {
-  if (ring_ != nullptr) ring_buffer__consume(ring_);
+void Tracer::Drain() { std::ranges::for_each(rings_, ring_buffer__consume); }
+
+std::unique_ptr<baton_snapshot> Tracer::Snapshot(
+    const baton_stack& stack) const {
+  auto snapshot = std::make_unique<baton_snapshot>();
+  const int fd = bpf_map__fd(programs_->maps.snapshots);
+  if (bpf_map_lookup_elem(fd, &stack, snapshot.get()) != 0) return nullptr;
+  return snapshot;
 }
 
 Recording Tracer::Read() const {
   Recording recording = {.has_probes = !probes_.empty(),
+                         .counts_spawns = programs_->bss->all_probes,
                          .duration_ns = duration_ns_,
                          .trap_ns = programs_->bss->trap_ns,
                          .counts = SumCounts(programs_->maps.counts)};
@@ -282,9 +354,11 @@ Recording Tracer::Read() const {
   ForEachTally<baton_bucket>(
       programs_->maps.histograms,
       [&](const baton_bucket& key, const baton_tally& tally) {
+        if (tally.count == 0) return;  // It is being updated.
         recording.histograms.at(key.metric)
             .buckets.push_back({key.from_ns, key.below_ns, tally});
       });
+  AddShortTimes(programs_->maps.short_times, recording);
   for (Histogram& histogram : recording.histograms) {
     std::ranges::sort(histogram.buckets, {}, &Histogram::Bucket::from_ns);
   }
@@ -292,19 +366,8 @@ Recording Tracer::Read() const {
   // It has only what came before the probes were attached.
   if (recording.has_probes) recording.histograms[BATON_KERNEL_SWITCH] = {};
 
-  ForEachTally<baton_culprit>(
-      programs_->maps.culprits,
-      [&](const baton_culprit& key, const baton_tally& tally) {
-        auto snapshot = std::make_unique<baton_snapshot>();
-        if (bpf_map_lookup_elem(bpf_map__fd(programs_->maps.snapshots),
-                                &key.stack, snapshot.get()) != 0)
-          snapshot = nullptr;
-        const auto& frames = key.stack.frames;
-        recording.culprits.push_back(
-            {key.offence, StoredName(key.name),
-             std::vector<uint64_t>(frames, std::ranges::find(frames, 0U)),
-             std::move(snapshot), tally});
-      });
+  recording.culprits = ReadCulprits(programs_->maps.culprits);
+  recording.delays = ReadCulprits(programs_->maps.delays);
   return recording;
 }
 

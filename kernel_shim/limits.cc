@@ -33,16 +33,19 @@ std::optional<int64_t> SoftLimit(int resource) {
 
 }  // namespace
 
+std::optional<double> CgroupCpuQuota(const std::string& directory) {
+  std::string text = ReadKernelFile(directory + "/cpu.max");
+  if (text.empty()) {
+    text = ReadKernelFile(directory + "/cpu.cfs_quota_us") + " " +
+           ReadKernelFile(directory + "/cpu.cfs_period_us");
+  }
+  return ParseCpuMax(text);
+}
+
 std::optional<double> CpuQuota(const std::string& root) {
   std::optional<double> tightest;
   for (const std::string& cgroup : OwnCgroups("cpu", root)) {
-    const std::string directory = root + cgroup;
-    std::string text = ReadKernelFile(directory + "/cpu.max");
-    if (text.empty()) {
-      text = ReadKernelFile(directory + "/cpu.cfs_quota_us") + " " +
-             ReadKernelFile(directory + "/cpu.cfs_period_us");
-    }
-    const std::optional<double> quota = ParseCpuMax(text);
+    const std::optional<double> quota = CgroupCpuQuota(root + cgroup);
     if (quota && (!tightest || *quota < *tightest)) tightest = quota;
   }
   return tightest;

@@ -4,6 +4,7 @@
 
 #include "kernel_shim/futex.h"
 #include "runtime/base/probes.h"
+#include "runtime/base/run_probe.h"
 #include "runtime/core/runtime.h"
 #include "runtime/core/wake.h"
 #include "runtime/entry/interlude.h"
@@ -57,6 +58,8 @@ bool EndFiber() {
   const bool holds = HoldsSlot(self);
   self.slot->counters.Add(Counter::kFinished);
   BATON_PROBE(end, self.id(), holds ? self.slot->index : -1);
+  if (RunIsTraced())
+    self.ended_at.store(kernel::Now(), std::memory_order_relaxed);
   self.fiber_id.store(0, std::memory_order_relaxed);
   self.job = nullptr;
   self.brief = true;  // The slot is about to be free for its joiner.

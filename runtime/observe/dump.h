@@ -1,15 +1,17 @@
 // The fiber tree, of this process or another.
 //
-// The tree is found from the fibers that have threads, upwards and then
-// downwards, so a tree of which no fiber has started is only counted. No lock
-// is taken: of a process at rest the dump is exact, and of a busy one it may
-// miss fibers or show some that have just ended.
+// The tree is found from the fibers that have threads and from each Serve
+// and named Executor, upwards and then
+// downwards, so another tree of which no fiber has started is only counted. No
+// lock is taken: of a process at rest the dump is exact, and of a busy one it
+// may miss fibers or show some that have just ended.
 
 #ifndef BATON_RUNTIME_OBSERVE_DUMP_H_
 #define BATON_RUNTIME_OBSERVE_DUMP_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,12 +29,30 @@ struct DumpEntry {
   uint64_t id = 0;   // Zero for a group.
   std::string name;  // Any bytes.
   std::string state;
+  // Of a retaken fiber, "computing" or "blocked" once the watchdog has looked.
+  // Of an unstarted one, "max_concurrency" if that holds it back.
+  std::string detail;
+  std::string priority;
   bool cancelled = false;
+
+  // Of a Serve's group. An idle connection has no fiber.
+  std::optional<uint64_t> connections;
+  uint64_t idle_connections = 0;
 
   // While it has a thread.
   uint32_t tid = 0;
   std::string reason;  // Of a wait.
   absl::Duration time_in_state = absl::ZeroDuration();
+  uint64_t end_stamp = 0;  // The address of Worker::ended_at.
+
+  // While it sleeps for a lock. A Semaphore has no holder.
+  uint64_t lock = 0;
+  struct {
+    uint64_t id = 0;  // Zero for a plain thread.
+    std::string name;
+    uint32_t tid = 0;
+    uint64_t readers = 0;
+  } holder;
 };
 
 struct Dump {

@@ -29,13 +29,14 @@ struct Field {
 
 struct Layout {
   // Fields may move freely. Raise this when the struct below changes.
-  static constexpr uint64_t kVersion = 1;
+  static constexpr uint64_t kVersion = 2;
 
   // That of this build.
   static constexpr Layout Describe();
 
   uint64_t version;
   const void* runtime_address;
+  const void* services_address;  // Of the pointer to the first.
 
   struct {
     Field slot_count, slots_created, all_slots, workers, threads, spinners,
@@ -48,12 +49,16 @@ struct Layout {
     Field values, queue_wait, queue_wait_nanos;
   } counters;
   struct {
-    Field next_record, job, tid, state, reason, since;
+    Field next_record, job, tid, state, reason, since, pulse, fiber_id,
+        awaited_lock, ended_at;
   } worker;
   struct {
     Field id, name, role, cancelled, unfinished, parent, first_child,
-        next_sibling;
+        next_sibling, priority, stage;
   } node;
+  struct {
+    Field next, kind, group, connections;
+  } service;
 };
 
 extern "C" const Layout baton_layout;

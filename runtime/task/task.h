@@ -14,6 +14,7 @@
 #include "baton/internal/timing.h"
 #include "baton/internal/wait.h"
 #include "kernel_shim/clock.h"
+#include "runtime/base/run_probe.h"
 #include "runtime/entry/scheduler.h"
 #include "runtime/wait/node.h"
 
@@ -75,7 +76,7 @@ inline bool Asked(int any_of) {
 
 // For a fiber that is about to be held or queued.
 inline void TimeIfAsked(Task* task) {
-  if (Asked(kQueueWait) && task->queue_time == 0)
+  if ((Asked(kQueueWait) || RunIsTraced()) && task->queue_time == 0)
     task->queue_time = kernel::Now();
 }
 

@@ -4,6 +4,7 @@
 
 readonly baton=$PWD/tools/cli/baton
 readonly subject=$PWD/tests/trace/subject
+export planted=$PWD/tests/trace/planted
 export shared_subject=$PWD/tests/trace/shared_subject
 export PATH=$PATH:/usr/sbin:/sbin
 export BATON_SLOTS=1
@@ -65,6 +66,26 @@ prepare_nobody() {
   "${as_nobody[@]}" true || skip "cannot become another user"
 }
 
+# Runs the script again in a mount namespace if it can, so that mounts, and with
+# them any pins, end with the test. Sets `own_mounts`.
+enter_own_mounts() {
+  if [[ ${1:-} != --own-mounts ]] && unshare --mount true 2>/dev/null; then
+    exec unshare --mount "$0" --own-mounts
+  fi
+  own_mounts=${1:-}
+  # Only a machine that lacks something is a reason to skip.
+  obstacle=$("$baton" trace -- true 2>&1 | grep -E 'tracing needs|refuses tracing')
+}
+
+need_bpf() {
+  [[ -z $obstacle ]] || skip "$obstacle"
+}
+
+# Mounts a BPF file system on ./pins, for bpftool to read.
+mount_pins() {
+  command -v bpftool >/dev/null && [[ -n $own_mounts ]] && mkdir pins && mount -t bpf bpf pins
+}
+
 # Runs the functions whose names begin with case_.
 run_cases() {
   local name directory failed=0
@@ -79,7 +100,8 @@ run_cases() {
     )
     # shellcheck disable=SC2181  # In a condition, `set -e` would do nothing.
     if (($? != 0)); then
-      find "$directory" -maxdepth 1 -type f -size -100k -exec tail -v -c 6000 {} +
+      find "$directory" -maxdepth 1 -type f -size -100k -exec grep -Iq . {} \; \
+        -exec tail -v -c 6000 {} +
       echo "[  FAILED  ] ${name#case_}"
       failed=1
     elif [[ -e $directory/skipped ]]; then

@@ -3,7 +3,10 @@
 //   subject rally N     two fibers exchange N values
 //   subject steal       fibers are spawned on one slot until the other steals
 //   subject offend N    a fiber computes N times, while one blocks for 2 ms
-//   subject hang        a tree of waiting fibers, until the process is killed
+//   subject rename      a fiber changes its name, and blocks for 2 ms
+//   subject busy        fibers that compute, block and are held back, until
+//   killed subject hang        a tree of waiting fibers, until the process is
+//   killed
 //
 // It prints "ready" once it is under way, and its own counts at the end.
 
@@ -117,10 +120,29 @@ void Hang() {
   scope.Join().IgnoreError();
 }
 
+void Rename() {
+  baton::SetFiberName("GET /;\x1b");
+  ReadSlowDisk();
+}
+
+void Busy() {
+  baton::Scope scope({.max_concurrency = 2});
+  scope.Spawn({.name = "sleeper"}, [] { pause(); });
+  scope.Spawn({.name = "cruncher", .priority = baton::Priority::kBackground},
+              [] {
+                SayReady();
+                for (;;) Crunch(1'000'000);
+              });
+  scope.Spawn({.name = "third"}, [] {});
+  scope.Join().IgnoreError();
+}
+
 void Run(const std::string& mode, int count) {
   if (mode == "rally") Rally(count);
   if (mode == "steal") Steal();
   if (mode == "offend") Offend(count);
+  if (mode == "rename") Rename();
+  if (mode == "busy") Busy();
   if (mode == "hang") Hang();
 }
 

@@ -2,21 +2,9 @@
 # Loads the real BPF programs, and checks what they find against known answers.
 # shellcheck disable=SC2016  # jq has variables too.
 
-# Mounts made here, and with them any pins, end with the test.
-if [[ ${1:-} != --own-mounts ]] && unshare --mount true 2>/dev/null; then
-  exec unshare --mount "$0" --own-mounts
-fi
-readonly own_mounts=${1:-}
-
 # shellcheck source=tests/trace/cases.sh
 source tests/trace/cases.sh
-
-# Only a machine that lacks something is a reason to skip.
-obstacle=$("$baton" trace -- true 2>&1 | grep -E 'tracing needs|refuses tracing')
-
-need_bpf() {
-  [[ -z $obstacle ]] || skip "$obstacle"
-}
+enter_own_mounts "$@"
 
 # Traces the subject from start to end. The tracer must count what it counts.
 trace_whole_run() {
@@ -24,16 +12,16 @@ trace_whole_run() {
   grep '^{' err >own.json
   holds trace.json '.counts as $traced | $own[0] | del(.preemptions, .report_ns) | to_entries
     | all($traced[.key] == .value)' --slurpfile own own.json
-  # The process also counts the retaken fibers that it has seen compute.
-  holds trace.json '.counts | .preemptions <= $own[0].preemptions
-    and $own[0].preemptions <= .preemptions + .retakes' --slurpfile own own.json
+  # The process also counts each time that it finds a loose fiber computing.
+  holds trace.json '.counts.preemptions <= $own[0].preemptions' --slurpfile own own.json
   holds trace.json '.version == 1 and .uses_baton and .dropped == 0'
   holds trace.json '.counts.handoffs == .histograms.handoff.count'
 }
 
 case_n_handoffs_count_as_n() {
   need_bpf
-  BATON_PINNING=on trace_whole_run --timeline=timeline.json -- "$subject" rally 1000
+  # A retake would replace a handoff.
+  BATON_TIME_SLICE=1s BATON_PINNING=on trace_whole_run --timeline=timeline.json -- "$subject" rally 1000
   holds trace.json '.counts | .handoffs >= 1000 and .handoffs_same_cpu > 0
     and .handoffs == .handoffs_same_cpu + .handoffs_interrupted + .handoffs_cross_cpu'
   holds trace.json '.histograms | .queue_wait.count >= 1000 and .on_cpu.count >= 1000
@@ -45,14 +33,23 @@ case_n_handoffs_count_as_n() {
   holds timeline.json '[.traceEvents[] | select(.ph == "X").name] | unique
     | contains(["ping", "po\"ng\u001b\ufffd", "top"])'
   holds timeline.json '[.traceEvents[] | select(.name == "handoff" and .ph == "f")] | length >= 1000'
-  holds timeline.json '[.traceEvents[] | select(.ph == "X")] | . as $all
+  holds timeline.json '[.traceEvents[] | select(.ph == "X" and .pid == 1)] | . as $all
     | all(range(1; length); $all[. - 1].ts + $all[. - 1].dur < $all[.].ts)'
+}
+
+case_names_follow_a_fiber_and_stay_text() {
+  need_bpf
+  trace_whole_run --slow=1ms --folded=folded -- "$subject" rename
+  holds trace.json '.slow | any(.name == "GET /;\u001b" and .ended and .blocked_ns >= 2e6)'
+  "$baton" trace --slow=1ms -- "$subject" rename >text
+  has text '^  #[0-9]+ "GET /;\\x1[bB]" took'
+  ! grep -q $'\e' text folded
 }
 
 case_steals_are_counted_and_drawn() {
   need_bpf
   BATON_SLOTS=2 trace_whole_run --timeline=timeline.json -- env "$shared_subject" steal
-  holds timeline.json '[.traceEvents[] | select(.name == "thread_name").args.name] | sort == ["slot 0", "slot 1"]'
+  holds timeline.json '[.traceEvents[] | select(.name == "thread_name" and .pid == 1).args.name] | sort == ["slot 0", "slot 1"]'
   holds timeline.json '[.traceEvents[] | select(.name == "steal")] | group_by(.id)
     | length > 0 and all(map(.ph) == ["s", "f"] and .[0].tid != .[1].tid)'
 }
@@ -130,9 +127,7 @@ pinned_handoffs() {
 
 case_pins_outlive_the_tracer_and_bpftool_reads_them() {
   need_bpf
-  command -v bpftool >/dev/null || skip "bpftool is not installed"
-  mkdir pins
-  { [[ -n $own_mounts ]] && mount -t bpf bpf pins; } || skip "cannot mount a BPF file system"
+  mount_pins || skip "bpftool or a BPF file system is missing"
   start "$subject" rally 1000000000
   "$baton" trace --pid="$pid" --duration=10ms --pin=pins/baton >text
 
@@ -163,12 +158,14 @@ case_a_command_is_ended_at_the_duration_and_its_failure_is_reported() {
 case_errors_name_their_cause() {
   refuses 2 'give one of' "$baton" trace
   refuses 2 'give one of' "$baton" trace --pid=$$ -- true
+  refuses 2 'expected a duration' "$baton" trace --pid=$$ --slow=soon
   mkdir -p kept/{maps,progs,links}
   touch kept/maps/culprits
   refuses 1 'was not made by --pin' "$baton" trace --unpin=kept
   need_bpf
   refuses 1 'there is no process 99999999' "$baton" trace --pid=99999999
   refuses 1 'is not in a BPF file system' "$baton" trace --pid=$$ --pin=here
+  refuses 1 'cannot write nowhere/folded: No such' "$baton" trace --folded=nowhere/folded -- true
   refuses 1 'cannot write /dev/full: No space' "$baton" trace --timeline=/dev/full -- true
 }
 

@@ -4,6 +4,7 @@
 #ifndef BATON_TOOLS_DOCTOR_CHECKS_H_
 #define BATON_TOOLS_DOCTOR_CHECKS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct Finding {
   std::string cost;
   std::string fix;
 };
+
+// For a process that may use `cpus` CPUs.
+Finding JudgeQuota(std::optional<double> quota, int cpus);
 
 // Leaves baton's SIGURG handler installed. `root` is as for ResolveConfig.
 std::vector<Finding> Examine(const std::string& root = "");

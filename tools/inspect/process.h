@@ -24,6 +24,9 @@ struct CodeFile {
 // Data files are left out: reading one could wait for a disk or a network.
 absl::StatusOr<std::vector<CodeFile>> ListCodeFiles(pid_t pid);
 
+// The processes in /proc, or the threads in /proc/PID/task.
+std::vector<pid_t> ListIds(const std::string& directory);
+
 // The id by which a process or thread is known in its own pid namespace, or 0.
 pid_t InnermostId(pid_t id);
 

@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
+#include <gelf.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,13 +12,14 @@
 #include <cstring>
 #include <memory>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "tools/inspect/process.h"
 
 namespace baton::trace {
 namespace {
 
-constexpr size_t kMostFrames = 32;
+constexpr size_t kMostFrames = 64;
 
 std::string PathOf(int fd) { return absl::StrCat("/proc/self/fd/", fd); }
 
@@ -96,18 +98,44 @@ std::string Demangled(std::string symbol) {
   return name != nullptr ? name.get() : symbol;
 }
 
-// Empty if the address is in no file.
-std::string NameAt(Dwfl* dwfl, uint64_t address) {
-  Dwfl_Module* const module = dwfl_addrmodule(dwfl, address);
-  Dwarf_Addr begin = 0;
-  Dwarf_Addr end = 0;
-  const char* const file = dwfl_module_info(module, nullptr, &begin, &end,
-                                            nullptr, nullptr, nullptr, nullptr);
-  if (file == nullptr || address < begin || address >= end) return "";
-  const char* const symbol = dwfl_module_addrname(module, address);
-  return symbol != nullptr
-             ? Demangled(symbol)
-             : absl::StrCat(file, "+0x", absl::Hex(address - begin));
+// The start of the function that holds `address`, from the sorted table in
+// .eh_frame_hdr, which stripping leaves. Failing that, `address` itself.
+uint64_t FunctionStart(Dwfl_Module* module, uint64_t address) {
+  GElf_Addr bias = 0;
+  Elf* const elf = dwfl_module_getelf(module, &bias);
+  size_t size = 0;
+  const char* const file = elf_rawfile(elf, &size);
+  GElf_Phdr segment;
+  for (int i = 0; file != nullptr && gelf_getphdr(elf, i, &segment); ++i) {
+    // Version 1, and the encodings that every linker uses: 32-bit offsets.
+    constexpr char kHeader[] = {1, 0x1b, 0x03, 0x3b};
+    constexpr size_t kTable = 12;
+    if (segment.p_type != PT_GNU_EH_FRAME || segment.p_offset > size ||
+        segment.p_filesz > size - segment.p_offset ||
+        segment.p_filesz < kTable ||
+        std::memcmp(file + segment.p_offset, kHeader, sizeof(kHeader)) != 0) {
+      continue;
+    }
+    const auto start_of = [&](size_t row) {
+      int32_t offset;
+      std::memcpy(&offset, file + segment.p_offset + kTable + 8 * row,
+                  sizeof(offset));
+      return bias + segment.p_vaddr + offset;
+    };
+    size_t low = 0;
+    for (size_t high = (segment.p_filesz - kTable) / 8; low < high;) {
+      const size_t middle = (low + high) / 2;
+      start_of(middle) <= address ? low = middle + 1 : high = middle;
+    }
+    if (low != 0) return start_of(low - 1);
+  }
+  return address;
+}
+
+bool IsInstalledLibrary(const std::string& path) {
+  return absl::StrContains(path.substr(path.rfind('/') + 1), ".so") &&
+         (absl::StrContains(path, "/lib/") ||
+          absl::StrContains(path, "/lib64/"));
 }
 
 }  // namespace
@@ -126,8 +154,9 @@ absl::Status CodeFiles::Open(pid_t pid) {
     const int fd = OpenMapped(pid, file);
     if (fd < 0) continue;
     const std::string name = file.path.substr(file.path.rfind('/') + 1);
-    if (dwfl_report_elf(dwfl_, name.c_str(), PathOf(fd).c_str(), -1, file.begin,
-                        false) != nullptr) {
+    if (const Dwfl_Module* module = dwfl_report_elf(
+            dwfl_, name.c_str(), PathOf(fd).c_str(), -1, file.begin, false)) {
+      if (IsInstalledLibrary(file.path)) libraries_.insert(module);
       fds_.push_back(fd);
     } else {
       close(fd);
@@ -144,14 +173,6 @@ std::vector<std::string> CodeFiles::Paths() const {
   return paths;
 }
 
-std::vector<std::string> CodeFiles::Backtrace(const Culprit& culprit) {
-  std::vector<std::string> walked = Describe(culprit.frames);
-  if (culprit.snapshot == nullptr) return walked;
-  // Frame pointers skip callers, but reach beyond the end of a snapshot.
-  std::vector<std::string> unwound = Describe(Unwind(*culprit.snapshot));
-  return unwound.size() >= walked.size() ? unwound : walked;
-}
-
 std::vector<uint64_t> CodeFiles::Unwind(const baton_snapshot& snapshot) {
   const auto add = [](Dwfl_Frame* frame, void* argument) -> int {
     auto& frames = *static_cast<std::vector<uint64_t>*>(argument);
@@ -166,17 +187,33 @@ std::vector<uint64_t> CodeFiles::Unwind(const baton_snapshot& snapshot) {
   return frames;
 }
 
-std::vector<std::string> CodeFiles::Describe(
-    const std::vector<uint64_t>& frames) {
-  std::vector<std::string> functions;
-  for (size_t i = 0; i < frames.size(); ++i) {
+Frame CodeFiles::FrameAt(uint64_t address) {
+  Dwfl_Module* const module = dwfl_addrmodule(dwfl_, address);
+  Dwarf_Addr begin = 0;
+  Dwarf_Addr end = 0;
+  const char* const file = dwfl_module_info(module, nullptr, &begin, &end,
+                                            nullptr, nullptr, nullptr, nullptr);
+  if (file == nullptr || address < begin || address >= end) return {};
+  const char* const symbol = dwfl_module_addrname(module, address);
+  return {
+      .function =
+          symbol != nullptr
+              ? Demangled(symbol)
+              : absl::StrCat(file, "+0x",
+                             absl::Hex(FunctionStart(module, address) - begin)),
+      .in_library = libraries_.contains(module)};
+}
+
+std::vector<Frame> CodeFiles::Describe(const std::vector<uint64_t>& addresses) {
+  std::vector<Frame> frames;
+  for (size_t i = 0; i < addresses.size(); ++i) {
     // A return address may be the first byte of the next function.
-    const uint64_t address = frames[i] - (i > 0 ? 1 : 0);
-    const auto [name, is_new] = names_.try_emplace(address);
-    if (is_new) name->second = NameAt(dwfl_, address);
-    if (!name->second.empty()) functions.push_back(name->second);
+    const uint64_t address = addresses[i] - (i > 0 ? 1 : 0);
+    const auto [frame, is_new] = frames_.try_emplace(address);
+    if (is_new) frame->second = FrameAt(address);
+    if (!frame->second.function.empty()) frames.push_back(frame->second);
   }
-  return functions;
+  return frames;
 }
 
 }  // namespace baton::trace

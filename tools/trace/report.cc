@@ -3,79 +3,33 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <tuple>
+#include <numeric>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "nlohmann/json.hpp"
 #include "tools/cli/terminal.h"
+#include "tools/trace/wording.h"
 
 namespace baton::trace {
 namespace {
-
-struct MetricInfo {
-  baton_metric metric;
-  const char* key;
-  const char* label;
-  bool needs_probes;
-  bool drawn;  // Whether the text has a bar chart of it.
-};
-
-constexpr MetricInfo kMetrics[] = {
-    {BATON_HANDOFF, "handoff", "handoff", true, true},
-    {BATON_HANDOFF_WAKE, "handoff_wake", "  wake call", true, false},
-    {BATON_HANDOFF_SWITCH, "handoff_switch", "  until the switch", true, false},
-    {BATON_HANDOFF_RETURN, "handoff_return", "  return to user", true, false},
-    {BATON_HANDOFF_PROBED, "handoff_probed", "handoff with probes", true,
-     false},
-    {BATON_QUEUE_WAIT, "queue_wait", "run-queue wait", true, true},
-    {BATON_ON_CPU, "on_cpu", "fiber on CPU", true, true},
-    {BATON_BLOCKED, "blocked", "unannounced block", true, true},
-    {BATON_SPIN, "spin", "spin", true, false},
-    {BATON_KERNEL_WAKE, "kernel_wake", "kernel wake-up", false, false},
-    {BATON_KERNEL_WAKE_TO_RUN, "kernel_wake_to_run", "wake-up to switch", false,
-     true},
-    {BATON_KERNEL_SWITCH, "kernel_switch", "switch to user", false, true},
-    {BATON_THREAD_ON_CPU, "thread_on_cpu", "thread on CPU", false, true},
-};
-static_assert(std::size(kMetrics) == BATON_METRICS);
-
-constexpr std::pair<const char*, __u64 baton_counts::*> kCounts[] = {
-    {"spawns", &baton_counts::spawns},
-    {"starts", &baton_counts::starts},
-    {"ends", &baton_counts::ends},
-    {"waits", &baton_counts::waits},
-    {"steals", &baton_counts::steals},
-    {"preemptions", &baton_counts::preemptions},
-    {"retakes", &baton_counts::retakes},
-    {"handoffs", &baton_counts::handoffs},
-    {"handoffs_same_cpu", &baton_counts::handoffs_same_cpu},
-    {"handoffs_interrupted", &baton_counts::handoffs_interrupted},
-    {"handoffs_cross_cpu", &baton_counts::handoffs_cross_cpu},
-    {"voluntary_switches", &baton_counts::voluntary_switches},
-    {"involuntary_switches", &baton_counts::involuntary_switches},
-    {"wakeups_same_cpu", &baton_counts::wakeups_same_cpu},
-    {"wakeups_cross_cpu", &baton_counts::wakeups_cross_cpu},
-};
 
 constexpr int kBarWidth = 40;
 constexpr size_t kMaxBars = 16;
 constexpr int kFindingsShown = 3;
 constexpr size_t kFramesShown = 5;
-constexpr size_t kFrameWidth = 90;
+constexpr int kCausesShown = 5;
+constexpr int kPartsShown = 5;
+constexpr const char* kStateLabels[] = {"queued", "on CPU", "runnable",
+                                        "blocked", "waiting"};
 
-// Three significant digits.
-std::string FormatNs(uint64_t ns) {
-  if (ns < 1000) return absl::StrCat(ns, " ns");
-  double value = static_cast<double>(ns) / 1000;
-  const char* const units[] = {"us", "ms", "s"};
-  size_t unit = 0;
-  for (; value >= 999.5 && unit + 1 < std::size(units); ++unit) value /= 1000;
-  const int decimals = value < 9.995 ? 2 : value < 99.95 ? 1 : 0;
-  return absl::StrFormat("%.*f %s", decimals, value, units[unit]);
+double Percent(uint64_t part, uint64_t whole) {
+  return 100 * static_cast<double>(part) /
+         static_cast<double>(std::max<uint64_t>(whole, 1));
 }
 
-void AppendCounts(const Recording& recording, std::string& out) {
+void AppendCounts(const Report& report, std::string& out) {
+  const Recording& recording = report.recording;
   const baton_counts& n = recording.counts;
   if (recording.has_probes) {
     absl::StrAppendFormat(
@@ -92,15 +46,14 @@ void AppendCounts(const Recording& recording, std::string& out) {
       &out,
       "Kernel    %d voluntary and %d involuntary switches; %d wake-ups, %d "
       "across CPUs\n"
-      "Tracing   %.1f%% of a CPU; %d events dropped",
+      "Tracing   %.1f%% of a CPU (this command: %.1f%%); %d events dropped",
       n.voluntary_switches, n.involuntary_switches,
       n.wakeups_same_cpu + n.wakeups_cross_cpu, n.wakeups_cross_cpu,
-      100 * static_cast<double>(n.tracing_ns) /
-          static_cast<double>(std::max<uint64_t>(recording.duration_ns, 1)),
-      n.dropped);
+      Percent(n.tracing_ns + report.reader_ns, recording.duration_ns),
+      Percent(report.reader_ns, recording.duration_ns), n.dropped);
   if (recording.has_probes) {
-    absl::StrAppendFormat(&out, "; %d probe hits, each a trap of %s",
-                          n.probe_hits, FormatNs(recording.trap_ns));
+    absl::StrAppendFormat(&out, "; %d traps of %s", n.probe_hits,
+                          FormatNs(recording.trap_ns));
   }
   out += '\n';
 }
@@ -158,90 +111,122 @@ void AppendBars(const MetricInfo& info, const Histogram& histogram,
   }
 }
 
-// A function's name without its parameters, and short enough for a line.
-std::string ShortName(std::string name) {
-  int open = 0;
-  for (size_t at = name.rfind(')'); at < name.size(); --at) {
-    open += name[at] == ')' ? 1 : name[at] == '(' ? -1 : 0;
-    if (open == 0) {
-      name.resize(at);
-      break;
-    }
+void AppendStack(const Place& place, std::string& out) {
+  // All of it if that fits, and otherwise from the call that the program made.
+  auto frame = std::ranges::find(place.stack, place.function);
+  const bool skips =
+      frame != place.stack.end() && frame - place.stack.begin() > 1;
+  frame = skips ? frame - 1 : place.stack.begin();
+  for (size_t shown = 0; frame != place.stack.end() && shown < kFramesShown;
+       ++shown) {
+    absl::StrAppend(&out, "      ", Shown(*frame++), "\n");
   }
-  if (name.size() > kFrameWidth) name.replace(kFrameWidth, name.npos, "...");
-  return name;
 }
 
-void AppendFindings(const std::vector<Finding>& findings, baton_offence offence,
+void AppendFindings(const Report& report, baton_offence offence,
                     const char* heading, std::string& out) {
   int shown = 0;
-  for (const Finding& finding : findings) {
+  for (const Finding& finding : report.findings) {
     if (finding.offence != offence) continue;
     if (shown == 0) absl::StrAppend(&out, "\n", heading, "\n");
     if (++shown > kFindingsShown) {
       out += "  (--json has the rest)\n";
       return;
     }
-    absl::StrAppendFormat(
-        &out, "  total %s, count %d, longest %s: %s\n",
-        FormatNs(finding.tally.total_ns), finding.tally.count,
-        FormatNs(finding.tally.longest_ns),
-        finding.fiber_name.empty()
-            ? "unnamed fibers"
-            : '"' + cli::EscapeForTerminal(finding.fiber_name) + '"');
-    for (size_t i = 0; i < std::min(finding.stack.size(), kFramesShown); ++i) {
-      absl::StrAppend(&out, "      ",
-                      cli::EscapeForTerminal(ShortName(finding.stack[i])),
-                      "\n");
-    }
+    absl::StrAppendFormat(&out, "  total %s, count %d, longest %s: %s\n",
+                          FormatNs(finding.tally.total_ns), finding.tally.count,
+                          FormatNs(finding.tally.longest_ns),
+                          finding.fiber_name.empty()
+                              ? "unnamed fibers"
+                              : Quoted(finding.fiber_name));
+    AppendStack(report.locate(finding.stack), out);
   }
 }
 
-using Json = nlohmann::ordered_json;
-
-Json TallyJson(const baton_tally& tally) {
-  return {{"count", tally.count},
-          {"total_ns", tally.total_ns},
-          {"longest_ns", tally.longest_ns}};
+void AppendCauses(const Report& report, std::string& out) {
+  uint64_t all_ns = 0;
+  for (const RankedCause& one : report.causes) all_ns += one.harm.delay_ns;
+  if (all_ns == 0) {
+    out += "\nNothing held up other fibers.\n";
+    return;
+  }
+  out += report.slow ? "\nCauses, by their delay to other fibers\n"
+                     : "\nCauses, by their delay to other fibers (an estimate; "
+                       "--slow divides each wait)\n";
+  int rank = 0;
+  for (const auto& [cause, harm] : report.causes) {
+    if (++rank > kCausesShown || harm.delay_ns * 100 < all_ns) break;
+    const Place& place = report.locate(cause.stack);
+    absl::StrAppendFormat(&out, "  %d. %s (%.0f%%), at worst %s: %s\n", rank,
+                          FormatNs(harm.delay_ns),
+                          Percent(harm.delay_ns, all_ns),
+                          FormatNs(harm.longest_ns), Describe(cause, place));
+    AppendStack(place, out);
+  }
 }
 
-Json HistogramJson(const Histogram& histogram) {
-  Json json = TallyJson(histogram.Total());
-  json["p50_ns"] = histogram.PercentileNs(0.5);
-  json["p90_ns"] = histogram.PercentileNs(0.9);
-  json["p99_ns"] = histogram.PercentileNs(0.99);
-  json["p999_ns"] = histogram.PercentileNs(0.999);
-  Json& buckets = json["buckets"] = Json::array();
-  for (const Histogram::Bucket& bucket : histogram.buckets) {
-    buckets.push_back({{"from_ns", bucket.from_ns},
-                       {"below_ns", bucket.below_ns},
-                       {"count", bucket.tally.count}});
+void AppendOwnTime(const Report& report, std::string& out) {
+  std::vector<RankedCause> causes = report.causes;
+  std::erase_if(causes,
+                [](const RankedCause& one) { return one.harm.own_ns == 0; });
+  std::ranges::stable_sort(causes, std::greater(), [](const RankedCause& one) {
+    return one.harm.own_ns;
+  });
+  if (!causes.empty()) out += "\nWhat the slow fibers did themselves\n";
+  for (size_t i = 0; i < causes.size() && i < kFindingsShown; ++i) {
+    const auto& [cause, harm] = causes[i];
+    absl::StrAppendFormat(&out, "  %8s  %s\n", FormatNs(harm.own_ns),
+                          Describe(cause, report.locate(cause.stack)));
   }
-  return json;
+}
+
+void AppendSlowFiber(const Report& report, const SlowFiber& fiber,
+                     std::string& out) {
+  const std::string name = ToString(fiber.span.name);
+  absl::StrAppend(&out, "  #", fiber.span.fiber,
+                  name.empty() ? "" : " " + Quoted(name), " took ",
+                  FormatNs(fiber.total_ns()), "\n");
+  uint64_t rest_ns = fiber.total_ns();
+  int shown = 0;
+  for (const auto& [part, ns] : MergeParts(fiber.parts, report.locate)) {
+    if (++shown > kPartsShown || ns * 50 < fiber.total_ns()) break;
+    rest_ns -= ns;
+    absl::StrAppendFormat(&out, "    %8s  %-8s  %s\n", FormatNs(ns),
+                          kStateLabels[static_cast<int>(part.state)],
+                          Describe(part, report.locate(part.cause.stack)));
+  }
+  if (rest_ns != 0)
+    absl::StrAppendFormat(&out, "    %8s  the rest\n", FormatNs(rest_ns));
+}
+
+void AppendSlow(const Report& report, std::string& out) {
+  const SlowFibers& slow = *report.slow;
+  absl::StrAppendFormat(&out, "%d of %d fibers took longer than %s",
+                        slow.count(), slow.seen(),
+                        FormatNs(slow.threshold_ns()));
+  if (slow.count() == 0) {
+    out += ".\n";
+    return;
+  }
+  const uint64_t all_ns = std::reduce(slow.time().begin(), slow.time().end());
+  for (int state = 0; state < Part::kStates; ++state) {
+    absl::StrAppendFormat(&out, "%s %.0f%% %s", state == 0 ? ":" : ",",
+                          Percent(slow.time()[state], all_ns),
+                          kStateLabels[state]);
+  }
+  out += '\n';
+  AppendCauses(report, out);
+  AppendOwnTime(report, out);
+  out += "\nThe slowest of each name\n";
+  std::set<std::string> names;
+  for (const SlowFiber& fiber : slow.Slowest()) {
+    if (names.size() == kFindingsShown) break;
+    if (names.insert(ToString(fiber.span.name)).second)
+      AppendSlowFiber(report, fiber, out);
+  }
 }
 
 }  // namespace
-
-std::vector<Finding> MergeCulprits(
-    const std::vector<Culprit>& culprits,
-    absl::FunctionRef<std::vector<std::string>(const Culprit&)> backtrace) {
-  std::map<std::tuple<baton_offence, std::string, std::vector<std::string>>,
-           baton_tally>
-      merged;
-  for (const Culprit& culprit : culprits) {
-    Accumulate(merged[{culprit.offence, culprit.name, backtrace(culprit)}],
-               culprit.tally);
-  }
-  std::vector<Finding> findings;
-  for (const auto& [key, tally] : merged) {
-    const auto& [offence, name, stack] = key;
-    findings.push_back({offence, name, stack, tally});
-  }
-  std::ranges::stable_sort(
-      findings, std::greater(),
-      [](const Finding& finding) { return finding.tally.total_ns; });
-  return findings;
-}
 
 std::string FormatText(const Report& report) {
   const Recording& recording = report.recording;
@@ -250,7 +235,11 @@ std::string FormatText(const Report& report) {
       recording.has_probes
           ? "\n"
           : ". It has no baton probes: these are the kernel's figures.\n");
-  AppendCounts(recording, out);
+  if (recording.has_probes) {
+    report.slow ? AppendSlow(report, out) : AppendCauses(report, out);
+    out += '\n';
+  }
+  AppendCounts(report, out);
   AppendPercentiles(recording, out);
   for (const MetricInfo& info : kMetrics) {
     const Histogram& histogram = recording.histograms[info.metric];
@@ -259,39 +248,33 @@ std::string FormatText(const Report& report) {
       AppendBars(info, histogram, out);
     }
   }
-  AppendFindings(report.findings, BATON_RAN_LONG, "Long runners", out);
-  AppendFindings(report.findings, BATON_BLOCKING_CALL, "Blocking calls", out);
+  AppendFindings(report, BATON_RAN_LONG, "Long runners", out);
+  AppendFindings(report, BATON_BLOCKING_CALL, "Blocking calls", out);
+  AppendFindings(report, BATON_SLOTLESS_CALL, "Blocking calls without a slot",
+                 out);
   return out;
 }
 
-std::string FormatJson(const Report& report) {
-  const Recording& recording = report.recording;
-  Json json = {{"version", 1},
-               {"pid", report.pid},
-               {"uses_baton", recording.has_probes},
-               {"duration_ns", recording.duration_ns},
-               {"dropped", recording.counts.dropped},
-               {"overhead",
-                {{"probe_hits", recording.counts.probe_hits},
-                 {"trap_ns", recording.trap_ns},
-                 {"total_ns", recording.counts.tracing_ns}}},
-               {"long_runners", Json::array()},
-               {"blocking_calls", Json::array()}};
-  for (const Finding& finding : report.findings) {
-    Json entry = TallyJson(finding.tally);
-    entry["name"] = finding.fiber_name;
-    entry["stack"] = finding.stack;
-    json[finding.offence == BATON_RAN_LONG ? "long_runners" : "blocking_calls"]
-        .push_back(std::move(entry));
+std::string FormatFolded(const Report& report) {
+  const auto field = [](std::string text) {
+    std::ranges::replace(text, ';', ':');
+    return ";" + cli::EscapeForTerminal(text);
+  };
+  std::map<std::string, uint64_t> lines;
+  for (const auto& [cause, harm] : report.harms) {
+    std::string line = KindKey(cause);
+    if (!cause.name.empty()) line += field(cause.name);
+    const std::vector<std::string>& stack = report.locate(cause.stack).stack;
+    for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
+      line += field(ShortName(*frame));
+    }
+    lines[line] += harm.delay_ns;
   }
-  for (const auto& [key, count] : kCounts) {
-    json["counts"][key] = recording.counts.*count;
+  std::string out;
+  for (const auto& [line, ns] : lines) {
+    if (ns >= 1000) absl::StrAppend(&out, line, " ", ns / 1000, "\n");
   }
-  for (const MetricInfo& info : kMetrics) {
-    json["histograms"][info.key] =
-        HistogramJson(recording.histograms[info.metric]);
-  }
-  return json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+  return out;
 }
 
 }  // namespace baton::trace

@@ -1,4 +1,6 @@
 // Writes events as they come, in the Trace Event format that Perfetto opens.
+// Its first process has a track for each slot. The second has as many as there
+// are fibers without a slot at one time.
 
 #ifndef BATON_TOOLS_TRACE_TIMELINE_H_
 #define BATON_TOOLS_TRACE_TIMELINE_H_
@@ -7,6 +9,7 @@
 #include <cstdio>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "bpf/trace_types.h"
@@ -36,7 +39,15 @@ class Timeline {
     uint64_t last_run_ns = 0;   // A moment inside the latest run.
   };
 
+  // A track of the second process.
+  struct Lane {
+    uint64_t free_from_ns = 0;
+    uint32_t tid = 0;  // Of the fiber that is on it now, if any.
+  };
+
   Track& TrackOf(int slot);
+  size_t LaneOf(const baton_event& event);
+  void AddSlotless(const baton_event& event);
   void AddRun(const baton_event& event);
   void AddSteal(const baton_event& event);
   // `name` and `arguments` are JSON. Returns a moment inside the slice.
@@ -48,6 +59,7 @@ class Timeline {
   std::string path_;
   std::FILE* file_ = nullptr;
   std::map<int, Track> tracks_;
+  std::vector<Lane> lanes_;
   uint64_t origin_ns_ = 0;
   uint64_t events_ = 0;
   uint64_t left_out_ = 0;
