@@ -246,7 +246,7 @@ void EndInGroup(Group* group, Task* task, Job** sibling) {
     // Shutdown could find no fiber left in between.
     this_worker->brief = true;  // No other slot need be woken for it.
     BATON_PROBE(admit, admitted->id);
-    Launch(admitted);
+    Submit(admitted, /*behind=*/true);
     EndFiber();
     task->Unref();
   }
@@ -267,8 +267,11 @@ Job* EndMember(Task* task, bool goes_on) {
   Job* sibling = nullptr;
   Job** wanted = goes_on ? &sibling : nullptr;
   if (Shard* shard = task->shard) {
-    const bool batched =
-        shard != ShardHere(group) && !Joining(group) && !Scarce(group);
+    // A slot that stole this member has stolen more. Were it to claim siblings,
+    // it would fight the spawner's slot for each.
+    const bool stolen = shard != ShardHere(group);
+    if (stolen) wanted = nullptr;
+    const bool batched = stolen && !Joining(group) && !Scarce(group);
     if (batched && EndLater(shard, task)) return nullptr;
     if (EndInShard(shard, task, /*reap=*/batched, wanted)) return sibling;
   }
@@ -319,7 +322,7 @@ Group* NewGroup(Node* parent, const GroupOptions& options) {
   group->max_running = options.max_running;
   group->max_held = options.max_held;
   group->gate = gate.release();
-  if (const Task* creator = CurrentTask()) group->creator = creator->id;
+  if (const Task* creator = CurrentTask()) group->creator() = creator->id;
   if (parent != nullptr) Plant(group, parent);
   return group;
 }
@@ -455,7 +458,7 @@ bool RunsInside(Group* group) {
   // The search ends at the group's creator, which is older than the group, so
   // that joining nested scopes takes linear time.
   const auto worth_searching = [group](const Node* node) {
-    return node != nullptr && (node->id == 0 || node->id != group->creator);
+    return node != nullptr && (node->id == 0 || node->id != group->creator());
   };
   Node* node = CurrentTask();
   if (!worth_searching(node)) return false;
