@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -29,22 +28,21 @@ struct Histogram {
   std::vector<Bucket> buckets;  // In order; none is empty.
 };
 
-// A place where fibers of one name held up their slot.
+// An entry of the map `culprits` or `delays`.
 struct Culprit {
-  baton_offence offence = BATON_RAN_LONG;
-  std::string name;
-  std::vector<uint64_t> frames;  // By frame pointers, innermost first.
-  std::unique_ptr<baton_snapshot> snapshot;  // May be null.
+  baton_culprit key = {};
   baton_tally tally = {};
 };
 
 struct Recording {
-  bool has_probes = false;  // Whether the process uses baton.
+  bool has_probes = false;     // Whether the process uses baton.
+  bool counts_spawns = false;  // See Tracer::Options::lean.
   uint64_t duration_ns = 0;
   uint64_t trap_ns = 0;  // The cost of a probe hit outside its program.
   baton_counts counts = {};
   std::array<Histogram, BATON_METRICS> histograms;
   std::vector<Culprit> culprits;
+  std::vector<Culprit> delays;
 };
 
 void Accumulate(baton_tally& sum, const baton_tally& more);

@@ -10,7 +10,10 @@
 
 namespace baton::kernel {
 
-// In both functions, `root` is put before every path that is read.
+// The CPU quota, in CPUs, of the one cgroup (v1 or v2) in `directory`.
+std::optional<double> CgroupCpuQuota(const std::string& directory);
+
+// In both functions below, `root` is put before every path that is read.
 
 // The tightest CPU quota, in CPUs, on the process's cgroup (v1 or v2) and the
 // ancestors that it can see.

@@ -18,7 +18,19 @@
 //   preempt(fiber, slot, by_signal)
 //   retake(fiber, slot, tid, blocked)  fired by the thread that takes the slot;
 //                                  `blocked` is 0 if it saw the fiber compute
-//   release(fiber, slot)           leaves its slot by Yield or BlockingRegion
+//   release(fiber, slot, blocking) leaves its slot by Yield (0) or
+//                                  BlockingRegion (1)
+//   run(record)                    follows `resume`, and can stand in for that,
+//                                  `spawn`, `start` and `end`; see
+//                                  run_record.h. It has a semaphore.
+//   name(fiber, name)              SetFiberName; `name` may be null
+//   hold(fiber, group, limit)      held back by a group's max_concurrency;
+//                                  `group` is its name, or null
+//   admit(fiber)                   no longer held; `spawn` follows
+//   lock_wait(lock, reason, tid)   any thread is about to sleep for a Mutex,
+//                                  SharedMutex or Semaphore; `tid` holds it,
+//                                  or is 0
+//   lock_woken(lock)               that sleep is over
 
 #ifndef BATON_RUNTIME_BASE_PROBES_H_
 #define BATON_RUNTIME_BASE_PROBES_H_
@@ -27,6 +39,10 @@
 #define STAP_SDT_ARG_CONSTRAINT nr
 #define SDT_USE_VARIADIC
 #include <sys/sdt.h>
+
+// gold cannot discard code that a probe's note refers to, so keep this file's.
+asm(".pushsection .text\n0:\n.section .rodata.baton_probes,\"aR\"\n"
+    ".long 0b - .\n.popsection");
 
 #define BATON_PROBE(name, ...) STAP_PROBEV(baton, name, __VA_ARGS__)
 

@@ -74,6 +74,7 @@ struct Shown {
   std::atomic<WaitReason> reason{WaitReason::kNone};
   std::atomic<int64_t> since{0};                   // When `state` began.
   std::atomic<const void*> awaited_lock{nullptr};  // While it sleeps for one.
+  std::atomic<int64_t> ended_at{0};  // Its last fiber, while RunIsTraced.
 };
 
 // Between the thread and the watchdog of its slot.

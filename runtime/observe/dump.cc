@@ -6,15 +6,18 @@
 #include <cstring>
 #include <iterator>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "baton/internal/lock_word.h"
 #include "kernel_shim/clock.h"
 #include "runtime/core/worker.h"
 #include "runtime/observe/names.h"
 #include "runtime/observe/stats.h"
+#include "runtime/task/service.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {
@@ -33,6 +36,26 @@ const char* FiberStateName(uint64_t state) {
   return state < std::size(kNames) ? kNames[state] : "unknown";
 }
 
+const char* PriorityName(uint64_t priority) {
+  return Priority(priority) == Priority::kHigh         ? "high"
+         : Priority(priority) == Priority::kBackground ? "background"
+                                                       : "normal";
+}
+
+// A Serve's connections are idle but for those that have a handler.
+void CountIdleConnections(std::vector<DumpEntry>& entries) {
+  DumpEntry* root = nullptr;
+  for (DumpEntry& entry : entries) {
+    if (entry.depth == 0) {
+      root = &entry;
+      root->idle_connections = root->connections.value_or(0);
+    } else if (entry.depth == 1 && root->idle_connections != 0 &&
+               entry.state != "finished") {
+      --root->idle_connections;
+    }
+  }
+}
+
 class TreeReader {
  public:
   TreeReader(const Layout& layout, ProcessMemory& memory)
@@ -41,6 +64,7 @@ class TreeReader {
   std::vector<DumpEntry> Read() {
     ForEachWorker(layout_, memory_,
                   [&](uint64_t worker) { AddThread(worker); });
+    AddServices();
     // Each loop also visits the nodes that it adds.
     for (size_t i = 0; i < nodes_.size() && i < 10 * Dump::kLimit; ++i) {
       Add(nodes_[i].parent);
@@ -69,7 +93,12 @@ class TreeReader {
           .state = role == Node::Role::kGroup                   ? "group"
                    : memory_.Load(node, fields.unfinished) == 0 ? "finished"
                                                                 : kUnstarted,
+          .priority = PriorityName(memory_.Load(node, fields.priority)),
           .cancelled = memory_.Load(node, fields.cancelled) != 0};
+      if (entry.state == kUnstarted &&
+          Job::Stage(memory_.Load(node, fields.stage)) == Job::Stage::kHeld) {
+        entry.detail = "max_concurrency";
+      }
       const uint64_t parent = memory_.Load(node, fields.parent);
       entry.name =
           memory_.LoadString(memory_.Load(node, fields.name), kLongestName);
@@ -93,6 +122,50 @@ class TreeReader {
     entry->time_in_state = absl::Nanoseconds(now_ - std::min(now_, since));
     if (FiberState(state) == FiberState::kWaiting) {
       entry->reason = WaitReasonName(reason);
+    }
+    entry->end_stamp = worker + fields.ended_at.offset;
+    const uint64_t pulse = memory_.Load(worker, fields.pulse);
+    const bool judged =
+        FiberState(state) == FiberState::kRetaken && pulse != Pulse::kUnknown;
+    entry->detail = !judged                   ? ""
+                    : pulse == Pulse::kAsleep ? "blocked"
+                                              : "computing";
+    entry->lock = memory_.Load(worker, fields.awaited_lock);
+    if (entry->lock != 0 && (WaitReason(reason) == WaitReason::kMutex ||
+                             WaitReason(reason) == WaitReason::kSharedMutex)) {
+      AddHolder(*entry);
+    }
+  }
+
+  void AddHolder(DumpEntry& waiter) {
+    const uint64_t word = memory_.Load(waiter.lock, {.size = sizeof(word)});
+    waiter.holder = {.tid = lock_word::ThreadOf(word),
+                     .readers = lock_word::Readers(word)};
+    const uint64_t worker = lock_word::WorkerOf(word);
+    if (worker == 0) return;
+    waiter.holder.id = memory_.Load(worker, layout_.worker.fiber_id);
+    waiter.holder.tid = memory_.Load(worker, layout_.worker.tid);
+    const uint64_t job = memory_.Load(worker, layout_.worker.job);
+    waiter.holder.name =
+        memory_.LoadString(memory_.Load(job, layout_.node.name), kLongestName);
+  }
+
+  void AddServices() {
+    const auto& fields = layout_.service;
+    uint64_t service =
+        memory_.Load(reinterpret_cast<uint64_t>(layout_.services_address),
+                     {.size = sizeof(service)});
+    // Only a corrupt process has a cycle.
+    for (std::unordered_set<uint64_t> seen;
+         service != 0 && seen.size() < Dump::kLimit &&
+         seen.insert(service).second;
+         service = memory_.Load(service, fields.next)) {
+      DumpEntry* group = Add(memory_.Load(service, fields.group));
+      if (group != nullptr &&
+          Service::Kind(memory_.Load(service, fields.kind)) ==
+              Service::Kind::kServe) {
+        group->connections = memory_.Load(service, fields.connections);
+      }
     }
   }
 
@@ -158,32 +231,63 @@ std::string RoughDuration(absl::Duration duration) {
 
 bool AreUnstartedTwins(const DumpEntry& a, const DumpEntry& b) {
   return a.state == kUnstarted && b.state == kUnstarted && a.depth == b.depth &&
-         a.name == b.name && a.cancelled == b.cancelled;
+         a.name == b.name && a.cancelled == b.cancelled &&
+         a.detail == b.detail && a.priority == b.priority;
+}
+
+using Escape = absl::FunctionRef<std::string(std::string_view)>;
+
+std::string Label(uint64_t id, const std::string& name, Escape escape) {
+  const std::string number = id != 0 ? absl::StrCat("#", id) : "+";
+  return name.empty() ? number
+                      : absl::StrCat(number, " \"", escape(name), "\"");
+}
+
+// What follows an entry's label.
+std::string Remarks(const DumpEntry& entry, Escape escape) {
+  std::string text;
+  if (entry.priority != "normal")
+    absl::StrAppend(&text, " (", entry.priority, ")");
+  if (entry.cancelled) text += " (cancelled)";
+  if (entry.connections) {
+    absl::StrAppend(&text, ": ", entry.idle_connections, " of ",
+                    *entry.connections, " connections idle");
+  }
+  if (entry.lock == 0) return text;
+  absl::StrAppend(&text, ": lock 0x", absl::Hex(entry.lock));
+  const auto& [id, name, tid, readers] = entry.holder;
+  if (id != 0)
+    return absl::StrCat(text, " is held by ", Label(id, name, escape));
+  if (tid != 0) return absl::StrCat(text, " is held by thread ", tid);
+  return readers != 0 ? absl::StrCat(text, " has ", readers,
+                                     readers == 1 ? " reader" : " readers")
+                      : text;
 }
 
 }  // namespace
 
 Dump ReadDump(const Layout& layout, ProcessMemory& memory) {
   Dump dump = {.entries = TreeReader(layout, memory).Read()};
+  CountIdleConnections(dump.entries);
   const uint64_t unstarted = ReadStats(layout, memory).unstarted;
+  // Stats do not count those that are held back.
   const uint64_t listed =
-      std::ranges::count(dump.entries, kUnstarted, &DumpEntry::state);
+      std::ranges::count_if(dump.entries, [](const DumpEntry& entry) {
+        return entry.state == kUnstarted && entry.detail.empty();
+      });
   dump.unlisted = unstarted - std::min(unstarted, listed);
   return dump;
 }
 
 std::string FormatDump(
     const Dump& dump, absl::FunctionRef<std::string(std::string_view)> escape) {
-  constexpr char kRow[] = "%8s  %-22s %9s  %s\n";
+  constexpr char kRow[] = "%8s  %-26s %9s  %s\n";
   std::string out = absl::StrFormat(kRow, "TID", "STATE", "FOR", "FIBER");
   const std::vector<DumpEntry>& entries = dump.entries;
   for (size_t i = 0; i < entries.size(); ++i) {
     const DumpEntry& entry = entries[i];
     std::string label(2 * std::min(entry.depth, kDeepestIndent), ' ');
-    label += entry.id != 0 ? absl::StrCat("#", entry.id) : "+";
-    if (!entry.name.empty())
-      absl::StrAppend(&label, " \"", escape(entry.name), "\"");
-    if (entry.cancelled) label += " (cancelled)";
+    label += Label(entry.id, entry.name, escape) + Remarks(entry, escape);
 
     const size_t first = i;
     while (i + 1 < entries.size() && AreUnstartedTwins(entry, entries[i + 1]))
@@ -191,9 +295,10 @@ std::string FormatDump(
     if (i > first) absl::StrAppend(&label, " and ", i - first, " more");
 
     const bool has_thread = entry.tid != 0;
+    const std::string more = entry.reason + entry.detail;
     absl::StrAppendFormat(
         &out, kRow, has_thread ? absl::StrCat(entry.tid) : "",
-        entry.reason.empty() ? entry.state : entry.state + ": " + entry.reason,
+        more.empty() ? entry.state : absl::StrCat(entry.state, ": ", more),
         has_thread ? RoughDuration(entry.time_in_state) : "", label);
   }
   if (dump.unlisted != 0) {

@@ -5,6 +5,7 @@
 
 #include "runtime/core/runtime.h"
 #include "runtime/entry/scheduler.h"
+#include "runtime/task/service.h"
 #include "runtime/wait/node.h"
 
 // Derived structs are not standard-layout, but have no virtual base.
@@ -25,6 +26,7 @@ constexpr Layout Layout::Describe() {
   return {
       .version = kVersion,
       .runtime_address = &internal::runtime,
+      .services_address = &services,
       .runtime = {.slot_count = BATON_FIELD(Runtime, slot_count),
                   .slots_created = BATON_FIELD(Runtime, slots_created),
                   .all_slots = BATON_WORDS(Runtime, all_slots),
@@ -44,7 +46,10 @@ constexpr Layout Layout::Describe() {
                  .state = BATON_FIELD(Worker, state),
                  .reason = BATON_FIELD(Worker, reason),
                  .since = BATON_FIELD(Worker, since),
-                 .pulse = BATON_FIELD(Worker, long_run.pulse.last_)},
+                 .pulse = BATON_FIELD(Worker, long_run.pulse.last_),
+                 .fiber_id = BATON_FIELD(Worker, fiber_id),
+                 .awaited_lock = BATON_FIELD(Worker, awaited_lock),
+                 .ended_at = BATON_FIELD(Worker, ended_at)},
       .node = {.id = BATON_FIELD(Node, id),
                .name = BATON_FIELD(Node, name),
                .role = BATON_FIELD(Node, role),
@@ -52,7 +57,13 @@ constexpr Layout Layout::Describe() {
                .unfinished = BATON_FIELD(Node, unfinished),
                .parent = BATON_FIELD(Node, parent),
                .first_child = BATON_FIELD(Node, children),
-               .next_sibling = BATON_FIELD(Node, links.next)},
+               .next_sibling = BATON_FIELD(Node, links.next),
+               .priority = BATON_FIELD(Node, priority),
+               .stage = BATON_FIELD(Node, stage)},
+      .service = {.next = BATON_FIELD(Service, next),
+                  .kind = BATON_FIELD(Service, kind),
+                  .group = BATON_FIELD(Service, group),
+                  .connections = BATON_FIELD(Service, connections)},
   };
 }
 

@@ -36,6 +36,7 @@ struct Layout {
 
   uint64_t version;
   const void* runtime_address;
+  const void* services_address;  // Of the pointer to the first.
 
   struct {
     Field slot_count, slots_created, all_slots, workers, threads, spinners,
@@ -48,12 +49,16 @@ struct Layout {
     Field values, queue_wait, queue_wait_nanos;
   } counters;
   struct {
-    Field next_record, job, tid, state, reason, since, pulse;
+    Field next_record, job, tid, state, reason, since, pulse, fiber_id,
+        awaited_lock, ended_at;
   } worker;
   struct {
     Field id, name, role, cancelled, unfinished, parent, first_child,
-        next_sibling;
+        next_sibling, priority, stage;
   } node;
+  struct {
+    Field next, kind, group, connections;
+  } service;
 };
 
 extern "C" const Layout baton_layout;

@@ -4,6 +4,7 @@
 
 #include "kernel_shim/standing.h"
 #include "runtime/base/probes.h"
+#include "runtime/base/run_probe.h"
 #include "runtime/core/placement.h"
 #include "runtime/core/runtime.h"
 #include "runtime/core/thread_pool.h"
@@ -200,9 +201,11 @@ void Arrive(Worker& self, bool handed, bool first) {
     slot.counters.AddQueueWait(kernel::Now() - queued_at);
   }
   BATON_PROBE(resume, self.id(), slot.index, handed ? 1 : 0);
-  BATON_PROBE(run, self.id(), slot.index,
-              (handed ? 1 : 0) | (first ? 2 : 0) | (holds ? 0 : 4),
-              self.job->name, static_cast<int>(self.priority));
+  if (RunIsTraced()) [[unlikely]] {
+    FireRunProbe(*self.job, slot.index,
+                 (handed ? 1 : 0) | (first ? 2 : 0) | (holds ? 0 : 4),
+                 self.priority, &self.ended_at);
+  }
 }
 
 void Suspend(Hold hold, Worker& self, Job* child, Slot* timers, int64_t alarm) {

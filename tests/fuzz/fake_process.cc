@@ -23,7 +23,7 @@ constexpr uintptr_t kBase = 0x200000;
 constexpr size_t kMappedSize = 4096;
 
 // Any of the scheduler's structs: each field is a word, in the Layout's order.
-using Record = uint64_t[8];
+using Record = uint64_t[10];
 
 struct Image {
   Elf64_Ehdr header;
@@ -75,6 +75,7 @@ std::string FakeProgram() {
   NumberFields(layout.counters);
   NumberFields(layout.worker);
   NumberFields(layout.node);
+  NumberFields(layout.service);
 
   constexpr uint64_t kParent = kBase + offsetof(Image, parent);
   constexpr uint64_t kChild = kBase + offsetof(Image, child);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <numeric>
 #include <random>
 #include <string>
@@ -140,10 +141,15 @@ TEST(Dump, EndsWhateverTheMemoryHolds) {
     };
     layout.runtime.workers = anywhere();
     layout.runtime.slots_created = {.offset = ~0U, .size = 4};
-    layout.worker = {anywhere(), anywhere(), anywhere(),
-                     anywhere(), anywhere(), anywhere()};
-    layout.node = {anywhere(), anywhere(), anywhere(), anywhere(),
-                   anywhere(), anywhere(), anywhere(), anywhere()};
+    layout.services_address = words.data();
+    const auto scatter = [&](auto& fields) {
+      std::array<internal::Field, sizeof(fields) / sizeof(internal::Field)> all;
+      for (internal::Field& field : all) field = anywhere();
+      std::memcpy(static_cast<void*>(&fields), all.data(), sizeof(fields));
+    };
+    scatter(layout.worker);
+    scatter(layout.node);
+    scatter(layout.service);
 
     internal::ProcessMemory memory(getpid());
     const internal::Dump dump = ReadDump(layout, memory);

@@ -15,6 +15,7 @@ expect_hung_tree() {
   holds dump.json '[.fibers[] | [.depth, .name[:7], .state, .reason]] == [
     [0, "top", "waiting", "join"], [1, "", "group", null],
     [2, "request", "waiting", "receive"], [2, "red\u001b[31", "waiting", "mutex"]]'
+  holds dump.json '.fibers[3].holder == (.fibers[0] | {id, name, tid, readers: 0})'
   local tid
   for tid in $(jq '.fibers[].tid // empty' dump.json); do
     [[ -d /proc/$pid/task/$tid ]] || fail "$tid is no thread of $pid"
@@ -26,6 +27,7 @@ case_stats_in_each_format() {
   start "$subject" hang
   "$baton" stats --pid="$pid" >text
   has text '^  waiting +3 '
+  has text '^  p50 -  p90 -  p99 -  max '
   "$baton" stats --pid="$pid" --json >stats.json
   holds stats.json '[.version, .slots, .waiting, .running, .spawned, .finished] == [1, 1, 3, 0, 3, 0]'
   "$baton" stats --pid="$pid" --prometheus >metrics
@@ -62,7 +64,44 @@ case_dump_of_a_stopped_process() {
   expect_hung_tree "$baton"
   holds dump.json 'all(.fibers[].for_ns // empty; . >= 1e8 and . < 120e9)'
   "$baton" dump --pid="$pid" >text
-  has text '^ +[0-9]+  waiting: mutex +[0-9.]+m?s +#[0-9]+ "red\\x1[bB]\[31m\\x[fF]{2}"$'
+  has text '^ +[0-9]+  waiting: mutex +[0-9.]+m?s +#[0-9]+ "red\\x1[bB]\[31m\\x[fF]{2}": lock 0x[0-9a-f]+ is held by #[0-9]+ "top"$'
+}
+
+# dump_comes_to FILTER: the watchdog takes a moment to see what a fiber does.
+dump_comes_to() {
+  local limit=$((SECONDS + 30))
+  until "$baton" dump --pid="$pid" --json | tee dump.json | jq --exit-status "$1" >/dev/null; do
+    ((SECONDS < limit)) || fail "never true of the dump: $1"
+  done
+}
+
+case_dump_tells_computing_from_blocked_from_held_back() {
+  need_ptrace
+  start "$subject" busy
+  dump_comes_to '.unlisted == 0 and [.fibers[2:][] | [.name, .state, .detail, .priority]] == [
+    ["sleeper", "retaken", "blocked", "normal"], ["cruncher", "retaken", "computing", "background"],
+    ["third", "unstarted", "max_concurrency", "normal"]]'
+  "$baton" dump --pid="$pid" >text
+  has text 'unstarted: max_concurrency +#[0-9]+ "third"$'
+  has text '"cruncher" \(background\)$'
+}
+
+case_dump_shows_idle_connections_as_idle() {
+  need_ptrace
+  start "$planted" idle
+  dump_comes_to '.unlisted == 0 and [.fibers[] | [.name, .state, .connections, .idle_connections]]
+    == [["shop", "group", 32, 32]]'
+  "$baton" dump --pid="$pid" | has - '"shop": 32 of 32 connections idle$'
+}
+
+case_doctor_judges_anothers_process() {
+  prepare_nobody
+  start chrt --batch 0 "$subject" hang
+  "${as_nobody[@]}" "$public/baton" doctor --pid="$pid" --json >doctor.json
+  holds doctor.json '.version == 1 and (.checks | keys_unsorted
+    == ["policy", "quota", "throttling", "neighbours", "pins"] and .policy.status == "limited"
+    and (.pins.detail | test("^[01] of 1 slots are pinned")))'
+  refuses 1 'there is no process 99999999' "$baton" doctor --pid=99999999
 }
 
 case_dump_of_a_stripped_and_deleted_program() {
@@ -125,7 +164,7 @@ case_perf_shows_a_fibers_whole_stack() {
   "${record[@]}" "$subject" offend 5 >out
   # A line for each sample.
   perf script -i perf.data -F ip,sym --no-inline | awk -v RS= '{ $1 = $1; print }' >stacks
-  has stacks 'subject::Crunch.*RunTask.*CarryFibers.*Thread::Run'
+  has stacks 'subject::Crunch.*CarryFibers.*Thread::Run'
 }
 
 run_cases

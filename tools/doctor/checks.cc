@@ -78,24 +78,6 @@ Finding CheckOptions(const absl::StatusOr<Config>& config) {
                    " preemption, ", config->stack_size >> 10, " KiB stacks"));
 }
 
-Finding CheckQuota(const Config& config, const std::string& root) {
-  const std::optional<double> quota = kernel::CpuQuota(root);
-  const int cpus = config.cpus.Count();
-  const std::string detail =
-      absl::StrCat(cpus, cpus == 1 ? " CPU" : " CPUs", " allowed, ",
-                   quota ? absl::StrCat("quota of ", *quota) : "no quota");
-  return Unless(
-      !quota || *quota >= cpus, detail,
-      {.name = "quota",
-       .detail = detail,
-       .fallback = "by default only as many slots as the quota covers; they "
-                   "never spin",
-       .cost = "once the quota is spent, the kernel stops every fiber until "
-               "the next period",
-       .fix = "give the container whole CPUs (docker --cpuset-cpus, or "
-              "Kubernetes' static CPU manager) in place of a quota"});
-}
-
 Finding CheckPinning(const Config& config) {
   Finding absence = {
       .name = "pinning",
@@ -199,11 +181,13 @@ Finding CheckFutexHash() {
 }
 
 Finding CheckGuards() {
-  return Unless(kernel::HasLightGuards(), "a stack's guard takes no mapping",
+  return Unless(kernel::HasLightGuards(),
+                "threads beyond an eighth of vm.max_map_count take no mappings",
                 {.name = "light_guards",
                  .detail = "MADV_GUARD_INSTALL is missing or refused",
                  .fallback = "mprotect",
-                 .cost = "each thread takes two of vm.max_map_count's mappings",
+                 .cost = "threads beyond an eighth of vm.max_map_count take "
+                         "two mappings each, and their overflows are not named",
                  .fix = "use Linux 6.13 or later, and " + Allow("madvise")});
 }
 
@@ -322,13 +306,29 @@ Finding CheckBpf() {
 
 }  // namespace
 
+Finding JudgeQuota(std::optional<double> quota, int cpus) {
+  const std::string detail =
+      absl::StrCat(cpus, cpus == 1 ? " CPU" : " CPUs", " allowed, ",
+                   quota ? absl::StrCat("quota of ", *quota) : "no quota");
+  return Unless(
+      !quota || *quota >= cpus, detail,
+      {.name = "quota",
+       .detail = detail,
+       .fallback = "by default only as many slots as the quota covers; they "
+                   "never spin",
+       .cost = "once the quota is spent, the kernel stops every fiber until "
+               "the next period",
+       .fix = "give the container whole CPUs (docker --cpuset-cpus, or "
+              "Kubernetes' static CPU manager) in place of a quota"});
+}
+
 std::vector<Finding> Examine(const std::string& root) {
   const absl::StatusOr<Config> config = internal::ResolveConfig({}, root);
   std::vector<Finding> findings = {CheckOptions(config)};
   if (config.ok()) {
     findings.insert(findings.end(),
-                    {CheckQuota(*config, root), CheckPinning(*config),
-                     CheckThreads(*config, root)});
+                    {JudgeQuota(kernel::CpuQuota(root), config->cpus.Count()),
+                     CheckPinning(*config), CheckThreads(*config, root)});
     // The checks that follow need a thread.
     if (findings.back().verdict != Verdict::kError) {
       findings.insert(findings.end(),

@@ -1,6 +1,7 @@
 #include "tools/doctor/command.h"
 
 #include <algorithm>
+#include <climits>
 #include <cstdio>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "nlohmann/json.hpp"
 #include "tools/cli/terminal.h"
 #include "tools/doctor/checks.h"
+#include "tools/doctor/running.h"
 
 namespace baton::doctor {
 namespace {
@@ -64,21 +66,33 @@ void PrintJson(const std::vector<Finding>& findings) {
 }  // namespace
 
 int DoctorMain(cli::CommandLine& line) {
+  int pid = 0;
   bool json = false;
   line.Describe(
-      "[--json]",
+      "[--pid=N] [--json]",
       "Shows which of baton's fast paths this machine allows, what each "
       "missing\n"
       "one costs, and how to get it. Run it where the program will run: as "
       "the\n"
       "same user, in the same container, with the same BATON_* variables.\n"
-      "It fails only if baton would not start.");
+      "It fails only if baton would not start.\n\n"
+      "With --pid it watches a running process for a second instead, and "
+      "judges\n"
+      "its policy, quota, throttling, neighbours and pins.");
+  line.AddInt("pid", &pid, 1, INT_MAX, "the process to judge");
   line.AddBool("json", &json, "print JSON");
   line.AddExample("", "check this machine");
   line.AddExample("--json", "the same, for a script");
+  line.AddExample("--pid=4242", "check what a running server is given");
   if (const auto exit_code = line.Parse()) return *exit_code;
 
-  const std::vector<Finding> findings = Examine();
+  if (pid != 0) {
+    const absl::StatusOr<std::vector<Finding>> found = ExamineProcess(pid);
+    if (found.ok()) (json ? PrintJson : PrintTable)(*found);
+    return line.Finish(found.status());
+  }
+  std::vector<Finding> findings = Examine();
+  findings.push_back(CheckOwnNeighbours());
   (json ? PrintJson : PrintTable)(findings);
   const bool starts = std::none_of(
       findings.begin(), findings.end(),

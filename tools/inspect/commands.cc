@@ -110,6 +110,7 @@ int DumpMain(cli::CommandLine& line) {
   absl::StatusOr<internal::Dump> dump = target->ReadDump();
   if (dump.ok()) {
     target->TranslateThreadIds(*dump);
+    target->CheckLooseFibers(*dump);
     Print(json ? DumpJson(*dump)
                : internal::FormatDump(*dump, cli::EscapeForTerminal));
   }

@@ -20,6 +20,9 @@ using internal::kTotals;
 
 constexpr size_t kLastBucket = QueueWaitHistogram::kBuckets - 1;
 
+// A percentile is given once this many samples lie beyond it.
+constexpr double kLeastBeyond = 10 - 1e-6;
+
 uint64_t BoundNs(size_t bucket) { return uint64_t{1} << bucket; }
 
 uint64_t TimedWaits(const QueueWaitHistogram& waits) {
@@ -28,8 +31,9 @@ uint64_t TimedWaits(const QueueWaitHistogram& waits) {
 
 // The bucket that holds a percentile, as a bound with two digits or so.
 std::string PercentileBound(const QueueWaitHistogram& waits, double fraction) {
-  const double rank = fraction * static_cast<double>(TimedWaits(waits));
-  if (rank == 0) return "-";
+  const auto timed = static_cast<double>(TimedWaits(waits));
+  const double rank = fraction * timed;
+  if (rank == 0 || (fraction < 1 && timed - rank < kLeastBeyond)) return "-";
   size_t bucket = 0;
   for (uint64_t seen = waits.counts[0];
        static_cast<double>(seen) < rank && bucket < kLastBucket;) {
@@ -49,7 +53,7 @@ std::string OneLine(const nlohmann::ordered_json& json) {
 }
 
 constexpr char kRatesRow[] =
-    "%7s %6s %7s %7s %7s %9s %9s %8s %9s %8s %5s %8s\n";
+    "%7s %6s %7s %7s %7s %9s %9s %8s %9s %8s %5s %8s %9s\n";
 
 }  // namespace
 
@@ -97,7 +101,8 @@ std::string StatsJson(const Stats& stats) {
 std::string RatesHeading() {
   return absl::StrFormat(kRatesRow, "running", "queued", "waiting", "blocked",
                          "threads", "spawn/s", "handoff/s", "steal/s",
-                         "preempt/s", "retake/s", "spin%", "wait p99");
+                         "preempt/s", "retake/s", "spin%", "wait p99",
+                         "computing");
 }
 
 std::string RatesRow(const Stats& before, const Stats& after,
@@ -120,7 +125,7 @@ std::string RatesRow(const Stats& before, const Stats& after,
       absl::StrCat(after.threads), rate(&Stats::spawned),
       rate(&Stats::handoffs), rate(&Stats::steals), rate(&Stats::preemptions),
       rate(&Stats::retakes), absl::StrFormat("%.1f", 100 * spinning),
-      PercentileBound(waits, 0.99));
+      PercentileBound(waits, 0.99), absl::StrCat(after.computing));
 }
 
 std::string DumpJson(const internal::Dump& dump) {
@@ -132,6 +137,19 @@ std::string DumpJson(const internal::Dump& dump) {
                                     {"state", entry.state},
                                     {"cancelled", entry.cancelled}};
     if (!entry.reason.empty()) fiber["reason"] = entry.reason;
+    if (!entry.detail.empty()) fiber["detail"] = entry.detail;
+    fiber["priority"] = entry.priority;
+    if (entry.connections) {
+      fiber["connections"] = *entry.connections;
+      fiber["idle_connections"] = entry.idle_connections;
+    }
+    if (entry.lock != 0) {
+      fiber["lock"] = absl::StrCat("0x", absl::Hex(entry.lock));
+      fiber["holder"] = {{"id", entry.holder.id},
+                         {"name", entry.holder.name},
+                         {"tid", entry.holder.tid},
+                         {"readers", entry.holder.readers}};
+    }
     if (entry.tid != 0) {
       fiber["tid"] = entry.tid;
       fiber["for_ns"] = absl::ToInt64Nanoseconds(entry.time_in_state);

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <utility>
@@ -33,6 +34,17 @@ absl::StatusOr<std::vector<CodeFile>> ListCodeFiles(pid_t pid) {
     }
   }
   return files;
+}
+
+std::vector<pid_t> ListIds(const std::string& directory) {
+  std::vector<pid_t> ids;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(directory, error);
+       entry != end(entry); entry.increment(error)) {
+    const pid_t id = std::atoi(entry->path().filename().c_str());
+    if (id > 0) ids.push_back(id);
+  }
+  return ids;
 }
 
 pid_t InnermostId(pid_t id) {

@@ -3,14 +3,14 @@
 #include <elf.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernel_shim/files.h"
+#include "kernel_shim/text.h"
 #include "runtime/observe/memory.h"
 #include "runtime/observe/stats.h"
 #include "tools/inspect/process.h"
@@ -115,15 +115,25 @@ absl::StatusOr<internal::Dump> Target::ReadDump() const {
 void Target::TranslateThreadIds(internal::Dump& dump) const {
   if (InnermostId(pid_) == pid_) return;
   std::unordered_map<uint32_t, uint32_t> outer_of;
-  std::error_code error;
-  for (std::filesystem::directory_iterator task(
-           absl::StrCat("/proc/", pid_, "/task"), error);
-       task != end(task); task.increment(error)) {
-    const pid_t outer = std::atoi(task->path().filename().c_str());
+  for (const pid_t outer : ListIds(absl::StrCat("/proc/", pid_, "/task"))) {
     outer_of[InnermostId(outer)] = outer;
   }
   for (internal::DumpEntry& entry : dump.entries) {
     if (entry.tid != 0) entry.tid = outer_of[entry.tid];
+    if (entry.holder.tid != 0) entry.holder.tid = outer_of[entry.holder.tid];
+  }
+}
+
+void Target::CheckLooseFibers(internal::Dump& dump) const {
+  for (internal::DumpEntry& entry : dump.entries) {
+    if (entry.state != "retaken") continue;
+    const std::string status = kernel::ReadKernelFile(
+        absl::StrCat("/proc/", pid_, "/task/", entry.tid, "/status"));
+    if (const auto state = kernel::StatusField(status, "State")) {
+      entry.detail = *state == "R"                    ? "computing"
+                     : *state == "S" || *state == "D" ? "blocked"
+                                                      : entry.detail;
+    }
   }
 }
 

@@ -27,6 +27,10 @@ class Target {
   // Changes them to those of the caller's.
   void TranslateThreadIds(internal::Dump& dump) const;
 
+  // After that, asks the kernel which loose fibers sleep. The watchdog goes by
+  // their CPU clocks, and so takes one that is kept off its CPU for blocked.
+  void CheckLooseFibers(internal::Dump& dump) const;
+
  private:
   Target(pid_t pid, const internal::Layout& layout)
       : pid_(pid), layout_(layout) {}

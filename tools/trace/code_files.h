@@ -10,12 +10,15 @@
 #include <cstdint>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "bpf/recording.h"
+#include "bpf/trace_types.h"
+#include "tools/trace/frames.h"
 
 struct Dwfl;
+struct Dwfl_Module;
 
 namespace baton::trace {
 
@@ -32,18 +35,20 @@ class CodeFiles {
   // Paths by which this process can open them.
   std::vector<std::string> Paths() const;
 
-  // The functions on a culprit's stack, innermost first. One without a symbol
-  // is FILE+OFFSET.
-  std::vector<std::string> Backtrace(const Culprit& culprit);
+  // Addresses, innermost first, by the files' unwind tables.
+  std::vector<uint64_t> Unwind(const baton_snapshot& snapshot);
+
+  // Leaves out the addresses that are in no file.
+  std::vector<Frame> Describe(const std::vector<uint64_t>& addresses);
 
  private:
-  std::vector<uint64_t> Unwind(const baton_snapshot& snapshot);
-  std::vector<std::string> Describe(const std::vector<uint64_t>& frames);
+  Frame FrameAt(uint64_t address);
 
   Dwfl* const dwfl_;
   std::vector<int> fds_;
   const baton_snapshot* unwinding_ = nullptr;
-  std::unordered_map<uint64_t, std::string> names_;  // libdw searches linearly.
+  std::unordered_set<const Dwfl_Module*> libraries_;
+  std::unordered_map<uint64_t, Frame> frames_;  // libdw searches linearly.
 };
 
 }  // namespace baton::trace

@@ -6,35 +6,30 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "bpf/recording.h"
+#include "tools/trace/causes.h"
 
 namespace baton::trace {
-
-// The culprits that have one name and the same functions on their stacks.
-struct Finding {
-  baton_offence offence;
-  std::string fiber_name;
-  std::vector<std::string> stack;  // Innermost first.
-  baton_tally tally;
-};
-
-// Worst first.
-std::vector<Finding> MergeCulprits(
-    const std::vector<Culprit>& culprits,
-    absl::FunctionRef<std::vector<std::string>(const Culprit&)> backtrace);
 
 struct Report {
   pid_t pid = 0;
   Recording recording;
+  uint64_t reader_ns = 0;  // This command's CPU time while it recorded.
+  Locator locate;
   std::vector<Finding> findings;
+  std::optional<SlowFibers> slow;
+  Harms harms;  // From `slow` if it is there, and otherwise the kernel's.
+  std::vector<RankedCause> causes;  // The same, ranked.
 };
 
 std::string FormatText(const Report& report);
 std::string FormatJson(const Report& report);
+// A line for each stack, with its delay to others in microseconds.
+std::string FormatFolded(const Report& report);
 
 }  // namespace baton::trace
 

@@ -35,6 +35,10 @@ std::string Quoted(const std::string& text) {
                                    nlohmann::json::error_handler_t::replace);
 }
 
+std::string NameOf(const baton_event& event) {
+  return event.name[0] == 0 ? "fiber" : StoredName(event.name);
+}
+
 std::string HowItEnded(const baton_event& run) {
   switch (run.kind) {
     case BATON_RUN_WAITED:
@@ -65,7 +69,10 @@ absl::Status Timeline::Open(const std::string& path) {
   std::fputs(
       R"({"displayTimeUnit":"ns","otherData":{"version":1},"traceEvents":[)"
       "\n"
-      R"({"ph":"M","pid":1,"name":"process_name","args":{"name":"baton"}})",
+      R"({"ph":"M","pid":1,"name":"process_name","args":{"name":"baton"}},)"
+      "\n"
+      R"({"ph":"M","pid":2,"name":"process_name",)"
+      R"("args":{"name":"without a slot"}})",
       file_);
   return absl::OkStatus();
 }
@@ -91,6 +98,8 @@ void Timeline::Add(baton_event event) {
     AddSteal(event);
   } else if (event.kind == BATON_SPUN) {
     WriteSlice(event.slot, event.begin_ns, event.end_ns, R"("[spin]")", "{}");
+  } else if (event.kind >= BATON_SLOTLESS_ON_CPU) {
+    AddSlotless(event);
   } else {
     AddRun(event);
   }
@@ -110,16 +119,58 @@ Timeline::Track& Timeline::TrackOf(int slot) {
 
 void Timeline::AddRun(const baton_event& event) {
   Track& track = TrackOf(event.slot);
-  const std::string name = StoredName(event.name);
-  const uint64_t inside_ns =
-      WriteSlice(event.slot, event.begin_ns, event.end_ns,
-                 Quoted(name.empty() ? "fiber" : name),
-                 absl::StrFormat(R"({"fiber":%d,"tid":%d,"then":"%s"})",
-                                 event.fiber, event.tid, HowItEnded(event)));
+  const uint64_t inside_ns = WriteSlice(
+      event.slot, event.begin_ns, event.end_ns, Quoted(NameOf(event)),
+      absl::StrFormat(R"({"fiber":%d,"tid":%d,"then":"%s","queued_ns":%d})",
+                      event.fiber, event.tid, HowItEnded(event),
+                      event.queued_ns));
   if (event.handed != 0 && track.last_run_ns != 0) {
     WriteArrow("handoff", event.slot, track.last_run_ns, event.slot, inside_ns);
   }
   track.last_run_ns = inside_ns;
+}
+
+size_t Timeline::LaneOf(const baton_event& event) {
+  auto lane = std::ranges::find(lanes_, event.tid, &Lane::tid);
+  if (lane == lanes_.end()) {
+    lane = std::ranges::find_if(lanes_, [&](const Lane& one) {
+      return one.tid == 0 && one.free_from_ns <= event.begin_ns;
+    });
+  }
+  if (lane != lanes_.end()) return lane - lanes_.begin();
+  lanes_.emplace_back();
+  absl::FPrintF(file_,
+                ",\n"
+                R"({"ph":"M","pid":2,"tid":%d,"name":"thread_name",)"
+                R"("args":{"name":"loose %03d"}})",
+                kMaxSlots + lanes_.size(), lanes_.size());
+  return lanes_.size() - 1;
+}
+
+void Timeline::AddSlotless(const baton_event& event) {
+  // With the viewer's own names for the colours of threads' states.
+  static constexpr struct {
+    const char *suffix, *state, *colour;
+  } kLooks[] = {{"", "on CPU", "running"},
+                {" [runnable]", "runnable", "runnable"},
+                {" [blocked]", "blocked", "iowait"}};
+  const auto& look =
+      kLooks[std::min<size_t>(event.kind - BATON_SLOTLESS_ON_CPU, 2)];
+  const size_t index = LaneOf(event);
+  Lane& lane = lanes_[index];
+  const uint64_t begin_ns =
+      std::max<uint64_t>(event.begin_ns, lane.free_from_ns);
+  const uint64_t end_ns = std::max<uint64_t>(event.end_ns, begin_ns + kGrainNs);
+  lane = {end_ns + kGrainNs, event.detail != 0 ? 0 : event.tid};
+  absl::FPrintF(file_,
+                ",\n"
+                R"({"ph":"X","pid":2,"tid":%d,"ts":%s,"dur":%s,"name":%s,)"
+                R"("cname":"thread_state_%s",)"
+                R"("args":{"fiber":%d,"tid":%d,"state":"%s"}})",
+                kMaxSlots + index + 1, Microseconds(begin_ns),
+                Microseconds(end_ns - begin_ns),
+                Quoted(NameOf(event) + look.suffix), look.colour, event.fiber,
+                event.tid, look.state);
 }
 
 void Timeline::AddSteal(const baton_event& event) {
