@@ -99,8 +99,8 @@ void Offer(Slot& slot, bool insist) {
   }
   if (idle == nullptr || idle->summoned.load()) return;
   idle->counters.Add(Counter::kSlotWakes);
-  // With no thread to spare, its watchdog can still run a fiber that has one.
-  if (!Summon(*idle)) AlertWatchdog(*idle);
+  // With no thread to spare, its watchdog runs a fiber that has one, or defers.
+  if (!Summon(*idle)) WakeWatchdog(*idle);
 }
 
 Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take) {

@@ -156,8 +156,15 @@ TEST_F(Thrift, ServesCallsThatAllBlock) {
   manager->start();
   TNonblockingServer server(processor, protocols, socket, manager);
 
-  server.registerEvents(nullptr);
-  std::thread serving([&] { server.serve(); });
+  // On the loop's thread: stop() does not wake a loop that it takes for its
+  // own.
+  std::latch listening(1);
+  std::thread serving([&] {
+    server.registerEvents(nullptr);
+    listening.count_down();
+    server.serve();
+  });
+  listening.wait();
   std::deque<test::TextClient> clients;
   for (int i = 0; i < kCalls; ++i) {
     clients.emplace_back(socket->getListenPort()).Send(std::to_string(i));

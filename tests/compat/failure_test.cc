@@ -232,8 +232,8 @@ void RunTrial(const Scenario& scenario, const char* kind, int64_t skip,
     }
     EXPECT_EQ(scenario.run(), absl::OkStatus());
     InFiber([] {});
+    EXPECT_EQ(Shutdown(), absl::OkStatus());
   }).join();
-  EXPECT_EQ(Shutdown(), absl::OkStatus());
   trial.fault = LastFault();
   Remains().copy(trial.remains, sizeof trial.remains - 1);
 }

@@ -17,6 +17,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "baton/socket.h"
@@ -323,7 +324,9 @@ TEST(Processes, ForkAndExecPassOnNothingOfBatons) {
   if (kSanitizer) GTEST_SKIP() << "a sanitizer's locks do not survive fork";
   ExpectAlike(
       [](Crew& crew) {
-        const std::string expected = Heritage();
+        // glibc handles a signal of its own once there has been a thread.
+        std::string expected;
+        std::thread([&] { expected = Heritage(); }).join();
         crew.Run(3, [&](int) {
           const Socket listener = Socket::Listen("127.0.0.1:0").value();
           Crew::Stir();

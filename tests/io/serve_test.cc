@@ -16,6 +16,7 @@
 #include "baton/cancel.h"
 #include "baton/channel.h"
 #include "baton/fiber_local.h"
+#include "baton/metrics.h"
 #include "baton/notification.h"
 #include "baton/scope.h"
 #include "baton/select.h"
@@ -315,13 +316,13 @@ ISOLATED_TEST(Serving, MaxConcurrencyQueuesTheRestInOrder) {
         --running;
         return false;
       },
-      {.max_concurrency = 1});
+      {.max_concurrency = 1, .name = "one"});
   std::vector<Socket> clients(10);
   for (int i = 0; i < 10; ++i) {
     clients[i] = server.Request(std::to_string(i));
-    Await([&] { return server.accepted() == i + 1; });
-    AwaitWaiting(2);
-    Await([] { return GetStats().idle_slots == GetStats().slots; });
+    const std::string runs =
+        "baton_serve_runs_total{name=\"one\"} " + std::to_string(i + 1) + "\n";
+    Await([&] { return PrometheusText().find(runs) != std::string::npos; });
   }
   for (int i = 0; i < 10; ++i) {
     EXPECT_EQ(started.Receive().value(), std::to_string(i));

@@ -270,7 +270,10 @@ struct ClaimAgainstRelease : Slots<1> {
 
   ClaimAgainstRelease() : Slots({State::kScheduling}, true) {}
 
-  void Run(int thread) { thread == 0 ? FindOrRelease(0, false) : Enqueue(0); }
+  void Run(int thread) {
+    thread == 0 ? FindOrRelease(0, false) : Enqueue(0);
+    AnswerSummonses();
+  }
 };
 MODEL(Wake, ClaimAgainstRelease);
 

@@ -233,7 +233,8 @@ ISOLATED_TEST(Locks, ThatSpinDoNotLivelockOrPileUpThreads) {
     locked.store(false, std::memory_order_release);
     unfinished.Leave();
   });
-  EXPECT_LE(unfinished.value(), 64);
+  // With one job in 100 long, a slot's pause reaches 100 ms at 50 open.
+  EXPECT_LE(unfinished.value(), 2 * 50);
 }
 
 ISOLATED_TEST(LongTasks, DoNotPileUpThreads) {
