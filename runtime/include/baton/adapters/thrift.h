@@ -152,10 +152,11 @@ class ThriftThreadManager final
     std::deque<Pending> expired;
     {
       const MutexLock lock(mutex_);
-      const auto gone = std::ranges::stable_partition(
-          pending_, [now = Now()](const Pending& p) { return p.expiry > now; });
-      std::ranges::move(gone, std::back_inserter(expired));
-      pending_.erase(gone.begin(), gone.end());
+      const auto gone = std::stable_partition(
+          pending_.begin(), pending_.end(),
+          [now = Now()](const Pending& p) { return p.expiry > now; });
+      std::move(gone, pending_.end(), std::back_inserter(expired));
+      pending_.erase(gone, pending_.end());
       changed_.SignalAll();
     }
     for (const Pending& pending : expired) Expire(pending.task);
