@@ -36,6 +36,7 @@ class LooseSet {
   void Add(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
     lists_[SeenOf(worker)].PushBack(&worker);
     Count(worker, 1);
+    worker.seen.store(SeenOf(worker), std::memory_order_relaxed);
   }
   void Remove(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock) {
     BATON_CHECK(worker.links.linked());

@@ -52,8 +52,6 @@ class Pulse {
   }
 
  private:
-  friend struct Layout;
-
   int64_t time_ = 0;  // Zero before the first reading.
   int64_t cpu_time_ = 0;
   Reading last_ = kUnknown;

@@ -72,7 +72,8 @@ struct Shown {
   std::atomic<uint64_t> fiber_id{0};
   std::atomic<FiberState> state{FiberState::kNone};
   std::atomic<WaitReason> reason{WaitReason::kNone};
-  std::atomic<int64_t> since{0};                   // When `state` began.
+  std::atomic<Pulse::Reading> seen{Pulse::kUnknown};  // While it is loose.
+  std::atomic<int64_t> since{0};                      // When `state` began.
   std::atomic<const void*> awaited_lock{nullptr};  // While it sleeps for one.
   std::atomic<int64_t> ended_at{0};  // Its last fiber, while RunIsTraced.
 };

@@ -46,7 +46,7 @@ constexpr Layout Layout::Describe() {
                  .state = BATON_FIELD(Worker, state),
                  .reason = BATON_FIELD(Worker, reason),
                  .since = BATON_FIELD(Worker, since),
-                 .pulse = BATON_FIELD(Worker, long_run.pulse.last_),
+                 .pulse = BATON_FIELD(Worker, seen),
                  .fiber_id = BATON_FIELD(Worker, fiber_id),
                  .awaited_lock = BATON_FIELD(Worker, awaited_lock),
                  .ended_at = BATON_FIELD(Worker, ended_at)},

@@ -312,7 +312,7 @@ class Watchdog {
   Stopper stopper_;
   uint32_t placement_ = 0;
   int64_t placed_at_ = 0;
-  uint64_t paced_epoch_ = 0;
+  uint64_t paced_epoch_ = EpochOf(slot_.word.load());
   int64_t recheck_at_ = 0;
   uint64_t handoffs_then_ = 0;  // At the last recheck.
   uint64_t events_then_ = 0;

@@ -116,7 +116,6 @@ TEST(SignalStack, IsGuarded) {
 std::string WithoutQueuedSignals(Preemption preemption,
                                  absl::FunctionRef<bool()> until) {
   return Isolated([&] {
-    if (kThreadSanitizer) GTEST_SKIP() << "ThreadSanitizer defers signals";
     static std::atomic<int> strays = 0;
     std::signal(SIGURG, [](int) { ++strays; });
     const rlimit none = {};
@@ -137,12 +136,14 @@ std::string WithoutQueuedSignals(Preemption preemption,
 }
 
 TEST(SignalQuota, WhenSpentLetsSignalsPreemptAndNoneStray) {
+  if (kThreadSanitizer) GTEST_SKIP() << "ThreadSanitizer defers signals";
   EXPECT_EQ(WithoutQueuedSignals(Preemption::kSignal,
                                  [] { return GetStats().signals > 20; }),
             "");
 }
 
 TEST(SignalQuota, WhenSpentIsNamedAndTicksGiveWayToRetakes) {
+  if (kThreadSanitizer) GTEST_SKIP() << "ThreadSanitizer defers signals";
   const std::string output = WithoutQueuedSignals(
       Preemption::kTick, [] { return lseek(STDERR_FILENO, 0, SEEK_END) > 0; });
   if (!IsSkipped()) {

@@ -46,16 +46,15 @@ ISOLATED_TEST(Classes, ResumeInOrder) {
   Start(kInOrder);
   std::string order;
   InFiber([&] {
-    WaitGroup waiting(6);
     Notification go;
     Scope scope;
     SpawnEachClass(scope, [&](char letter) {
-      waiting.Done();
       EXPECT_EQ(go.Wait(), absl::OkStatus());
       order += letter;
     });
-    EXPECT_EQ(waiting.Wait(), absl::OkStatus());
+    while (GetStats().waiting < 6) baton::SleepFor(absl::Milliseconds(1));
     go.Notify();
+    EXPECT_EQ(scope.Join(), absl::OkStatus());
   });
   EXPECT_EQ(order, "hhnnbb");
 }
@@ -83,12 +82,12 @@ ISOLATED_TEST(Classes, NoneStarvesUnderAFloodOfHigherOnes) {
   stop = true;
 }
 
-ISOLATED_TEST(Classes, TreesOfEachNeedThreadsForTheirDepth) {
-  Start({.slots = 2});
+ISOLATED_TEST(Classes, TreesOfEachResumeDepthFirst) {
+  Start(kInOrder);
   for (const FiberOptions& options : {kHigh, kBackground}) {
     EXPECT_EQ(Spawn(options, [] { return CountLeaves(3, 10); }).Join(), 1000);
   }
-  EXPECT_LE(GetStats().threads_created, 80);  // Breadth first takes 111.
+  EXPECT_LE(GetStats().threads_created, 30);  // Breadth first takes 111.
 }
 
 ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {

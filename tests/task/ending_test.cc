@@ -60,6 +60,7 @@ ISOLATED_TEST(ThreadExit, ThreadsThatEndAreReplaced) {
 }
 
 ISOLATED_TEST(ThreadExit, CancelEndsABlockedFiber) {
+  if (kThreadSanitizer) GTEST_SKIP() << "it loses track of a cancelled thread";
   std::atomic<pthread_t> thread = 0;
   Fiber<> fiber = Spawn([&] {
     thread = pthread_self();

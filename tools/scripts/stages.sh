@@ -19,3 +19,9 @@ summarize_stages() {
   echo "=== all stages took $SECONDS s"
   cat "$scratch"/stage-* | summarize
 }
+
+# The sanitizers check the library, and so leave out the tools and the models.
+sanitizer_stage() {
+  stage "$1" tools/dev test --config="$1" --build_tests_only \
+    //tests/... -//tests/{bench,cli,docs,kernels,model}/...
+}
