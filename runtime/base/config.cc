@@ -30,6 +30,7 @@ std::optional<int64_t> ParseBytes(std::string_view text) {
 }
 
 std::optional<int64_t> ParsePreemption(std::string_view text) {
+  if (text == "0") return 0;
   if (text == "signal") return static_cast<int>(Preemption::kSignal);
   if (text == "tick") return static_cast<int>(Preemption::kTick);
   if (text == "cooperative") return static_cast<int>(Preemption::kCooperative);

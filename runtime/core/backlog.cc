@@ -19,9 +19,9 @@ void Backlog::Mistaken(int lane) {
   admission_.Mistaken(lane);
 }
 
-void Backlog::Closed(int lane, int64_t now) {
+void Backlog::Closed(int lane, int64_t ended_at) {
   const Guard guard(lock_);
-  admission_.Closed(lane, now);
+  admission_.Closed(lane, ended_at);
 }
 
 void Backlog::Branched(Kind kind, int64_t now) {

@@ -31,7 +31,7 @@ class Backlog {
   bool empty() const { return size() == 0; }
 
   int Opened(Kind kind, int64_t now);
-  void Closed(int lane, int64_t now);
+  void Closed(int lane, int64_t ended_at);
   void Mistaken(int lane);
   void Branched(Kind kind, int64_t now);
   int Piled(Kind kind, int64_t now);

@@ -72,13 +72,24 @@ Job* ThreadPool::TakeClaimed() {
   return job;
 }
 
+RunList& ThreadPool::NextEntries() {
+  size_t next = FirstClassForThread(entries_taken());
+  for (size_t i = 0; i < entries_.size() && entries_[next].empty(); ++i) {
+    next = (next + 1) % entries_.size();
+  }
+  return entries_[next];
+}
+
+bool ThreadPool::BackgroundIsNext() {
+  if (!has_deferred()) return false;
+  const Guard guard(lock_);
+  const RunList& next = NextEntries();
+  return !next.empty() && &next == &EntriesOf(Priority::kBackground);
+}
+
 Job* ThreadPool::TakeEntry() {
   const Guard guard(lock_);
-  const size_t first = FirstClassForThread(entries_taken());
-  for (size_t i = 0; i < entries_.size(); ++i) {
-    if (Job* entry = Pop(entries_[(first + i) % entries_.size()])) return entry;
-  }
-  return nullptr;
+  return Pop(NextEntries());
 }
 
 Job* ThreadPool::TakeBackgroundEntry() {

@@ -63,8 +63,10 @@ class ThreadPool {
            (!slot.cache.empty() || !spares_.empty() ||
             FindStocked(slot) != nullptr || DemotedCanStart());
   }
+  // Not out of turn: at the limit, the spawner replaces a demoted thread that
+  // is idle with one that can carry the higher classes.
   bool DemotedCanStart() {
-    return !demoted_.empty() && HasEntry(Priority::kBackground) && HasRoom();
+    return !demoted_.empty() && BackgroundIsNext() && HasRoom();
   }
 
   // Whether a job that nobody joins may start. The threads that joins took
@@ -78,6 +80,8 @@ class ThreadPool {
   RunList& EntriesOf(Priority priority) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     return entries_[static_cast<int>(priority) - 1];
   }
+  RunList& NextEntries() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  bool BackgroundIsNext();
   Job* Pop(RunList& entries) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
 
   alignas(64) std::atomic<int> limit_{0};

@@ -100,7 +100,11 @@ void Offer(Slot& slot, bool insist) {
   if (idle == nullptr || idle->summoned.load()) return;
   idle->counters.Add(Counter::kSlotWakes);
   // With no thread to spare, its watchdog runs a fiber that has one, or defers.
-  if (!Summon(*idle)) WakeWatchdog(*idle);
+  // Withheld jobs are no reason for that, and it would wake itself for ever.
+  if (!Summon(*idle) &&
+      (slot.queues.HasStealable() || thread_pool.CanStartDeferred(slot))) {
+    WakeWatchdog(*idle);
+  }
 }
 
 Slot* FindVictim(const Slot& thief, absl::FunctionRef<bool(Slot&)> take) {

@@ -72,7 +72,9 @@ bool OnFault(const void* address) {
 void InForkedChild() {
   main_has_ended = has_undertaker = false;
   if (runtime.phase.load() == Phase::kStopped) {
-    std::construct_at(&lifecycle_lock);  // Its holder, if any, is not here.
+    // A thread that was about to start the runtime is not here.
+    std::construct_at(&lifecycle_lock);
+    for (Users& some : users) some.count.store(0);
     return;
   }
   runtime.phase.store(Phase::kForked);

@@ -134,6 +134,7 @@ void Descriptor::CloseAll() {
 }
 
 void Descriptor::Spread(int sets) {
+  if (!Available()) return;
   fd_table.ForEach([sets](Descriptor& self) {
     const int fd = self.fd();
     int set = 0;

@@ -46,6 +46,10 @@ int EpollPoller::EnsureOpen(int set) {
   if (poller.load() == nullptr) {
     const int error = pthread_atfork(nullptr, nullptr, [] {
       forked_.store(true, std::memory_order_relaxed);
+      // A runtime that the child starts must not poll the parent's sets.
+      for (Slot* slot : runtime.all_slots) {
+        if (slot != nullptr) slot->sockets.store(0);
+      }
     });
     if (error != 0) return error;
     poller.store(this);

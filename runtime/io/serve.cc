@@ -31,6 +31,7 @@
 #include "kernel_shim/clock.h"
 #include "kernel_shim/tcp.h"
 #include "runtime/base/report.h"
+#include "runtime/entry/lifecycle.h"
 #include "runtime/entry/scheduler.h"
 #include "runtime/io/accept_backlog.h"
 #include "runtime/io/descriptor.h"
@@ -406,6 +407,11 @@ absl::Status Serve(Socket listener,
   if (per_connection == nullptr) {
     return absl::InvalidArgumentError("Serve's per_connection is null");
   }
+  if (!internal::Descriptor::Available()) {
+    return internal::Descriptor::ClosedError();
+  }
+  // The poller can start a handler at any time, so Shutdown must wait for us.
+  const internal::RuntimeUse use;
   internal::Server server(options);
   // The listener is closed by the end of this statement, before the grace.
   return server.AcceptAll(std::move(listener), per_connection);

@@ -9,9 +9,11 @@
 namespace baton::internal {
 
 int Admission::Opened(Kind kind, int64_t now) {
-  const int index = Stamp(kind, now);
+  const int index = FindOrAdd(kind, now);
   if (index == kNoLane) return kNoLane;
   Lane& lane = lanes_[index];
+  // A fiber that waits and then computes again must not begin a new pause.
+  if (lane.withheld == 0 || lane.started != 0) lane.opened_at = now;
   ++lane.open;
   lane.gap += (std::exchange(lane.started, 0) - lane.gap) / 8;
   return index;
@@ -19,14 +21,16 @@ int Admission::Opened(Kind kind, int64_t now) {
 
 void Admission::Mistaken(int lane) { lanes_[lane].gap *= 8.0 / 7; }
 
-void Admission::Closed(int lane, int64_t now) {
+void Admission::Closed(int lane, int64_t ended_at) {
   --lanes_[lane].open;
-  lanes_[lane].closed_at = now;
+  if (ended_at != 0) lanes_[lane].ended_at = ended_at;
 }
 
 void Admission::Branched(Kind kind, int64_t now) {
-  const int index = Stamp(kind, now);
-  if (index != kNoLane) lanes_[index].branched = true;
+  const int index = FindOrAdd(kind, now);
+  if (index == kNoLane) return;
+  lanes_[index].opened_at = now;
+  lanes_[index].branched = true;
 }
 
 int Admission::Piled(Kind kind, int64_t now) {
@@ -107,14 +111,8 @@ int Admission::FindOrAdd(Kind kind, int64_t now) {
       }
     }
     if (index == kNoLane) return kNoLane;
-    lanes_[index] = {.kind = kind, .closed_at = now - kStall};
+    lanes_[index] = {.kind = kind, .ended_at = now - kStall};
   }
-  return index;
-}
-
-int Admission::Stamp(Kind kind, int64_t now) {
-  const int index = FindOrAdd(kind, now);
-  if (index != kNoLane) lanes_[index].opened_at = now;
   return index;
 }
 
@@ -123,7 +121,7 @@ int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
       std::max(lane.open - kFreelyOpen, 0) / std::sqrt(lane.gap + 1);
   // If none is ending, waiting for that is no use.
   const int64_t longest =
-      now - lane.closed_at < kStall ? kStall : kStall / kLeastShare;
+      now - lane.ended_at < kStall ? kStall : kStall / kLeastShare;
   const auto pause = static_cast<int64_t>(
       std::min(static_cast<double>(slice_) * excess * excess * excess * excess,
                static_cast<double>(longest)));

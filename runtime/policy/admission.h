@@ -45,10 +45,10 @@ class Admission {
 
   explicit Admission(int64_t slice = 0) : slice_(slice) {}
 
-  // A fiber has proved long. Returns the lane to pass to Closed when it ends or
-  // waits.
+  // A fiber has proved long. Returns the lane to pass to Closed when it ends,
+  // or waits, in which case `ended_at` is zero.
   int Opened(Kind kind, int64_t now);
-  void Closed(int lane, int64_t now);
+  void Closed(int lane, int64_t ended_at);
   // Before that, if it has turned out only to have waited for a CPU.
   void Mistaken(int lane);
   // A job that started ahead of waiting joins has added to them.
@@ -89,7 +89,7 @@ class Admission {
     bool branched = false;
     bool background = false;
     int64_t opened_at = 0;
-    int64_t closed_at = 0;
+    int64_t ended_at = 0;
     double started = 0;  // Since one last proved long,
     double gap = 0;      // and a moving average of that.
     PileUp pile = {};
@@ -97,7 +97,6 @@ class Admission {
 
   int Find(Kind kind) const;
   int FindOrAdd(Kind kind, int64_t now);
-  int Stamp(Kind kind, int64_t now);
   int64_t OpensAt(const Lane& lane, int joins, int64_t now) const;
 
   int64_t slice_;

@@ -132,7 +132,8 @@ Hold EndRun(Worker& self, bool preempted) {
   self.brief = length < kBriefRun;
   self.was_preempted = preempted;
   if (length > PeriodOf(runtime.config->slice)) NoteLongRun(slot, run, now);
-  preempted ? CountAsLong(self, slot, now) : StopCountingAsLong(self, now);
+  preempted ? CountAsLong(self, slot, now)
+            : StopCountingAsLong(self, self.job == nullptr ? now : 0);
   if (hold && slot.retired.load(std::memory_order_relaxed)) {
     // Or a fiber that yields could keep it for ever.
     Dispatch(std::move(hold));
@@ -149,10 +150,10 @@ void CountAsLong(Worker& worker, Slot& slot, int64_t now) {
   if (long_run.lane != Admission::kNoLane) long_run.counted_on = &slot;
 }
 
-void StopCountingAsLong(Worker& worker, int64_t now) {
+void StopCountingAsLong(Worker& worker, int64_t ended_at) {
   Slot* slot = std::exchange(worker.long_run.counted_on, nullptr);
   if (slot == nullptr) return;
-  slot->backlog.Closed(worker.long_run.lane, now);
+  slot->backlog.Closed(worker.long_run.lane, ended_at);
   if (!slot->backlog.empty()) AlertWatchdog(*slot);
 }
 

@@ -28,7 +28,8 @@ Hold EndRun(Worker& self, bool preempted = false);
 
 // Counts a fiber as open long work on `slot`, unless it is counted already.
 void CountAsLong(Worker& worker, Slot& slot, int64_t now);
-void StopCountingAsLong(Worker& worker, int64_t now);
+// `ended_at` is zero if the fiber only waits.
+void StopCountingAsLong(Worker& worker, int64_t ended_at);
 
 // Finds the slot's next fiber. If there is none it releases the slot, and
 // `hold` is left empty.

@@ -77,7 +77,7 @@ void RecordLoose(Slot& slot, const Sighting& one, int64_t now) {
   }
   int64_t kernel_slice = asleep ? 0 : long_run.kernel_slice;
   if (asleep) long_run.computes = false;
-  asleep ? StopCountingAsLong(worker, now) : CountAsLong(worker, slot, now);
+  asleep ? StopCountingAsLong(worker, 0) : CountAsLong(worker, slot, now);
   // A short run that waits for the CPU must not be made to wait longer.
   if (!asleep && one.pulse.ran()) {
     if (!std::exchange(long_run.computes, true)) {

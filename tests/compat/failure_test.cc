@@ -26,7 +26,7 @@
 #include "baton/baton.h"
 #include "gtest/gtest.h"
 #include "kernel_shim/thread.h"
-#include "runtime/core/worker.h"
+#include "runtime/core/runtime.h"
 #include "tests/compat/faults.h"
 #include "tests/support/runtime.h"
 #include "tests/support/threads.h"
@@ -189,7 +189,11 @@ absl::Status ServeAndConnect() {
 // What a process has after Shutdown. Worker records are kept for reuse, and
 // epoll sets stay open.
 std::string Remains() {
-  const int64_t blocks = LiveAllocations(sizeof(internal::Worker));
+  int64_t blocks = LiveAllocations();
+  for (const internal::Worker* record = internal::runtime.workers.load();
+       record != nullptr; record = record->next_record) {
+    --blocks;
+  }
   int files = 0;
   for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
     files += !read_symlink(fd).native().starts_with("anon_inode:");

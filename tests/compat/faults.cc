@@ -10,7 +10,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -98,24 +97,18 @@ void Supervise(int listener, const std::map<int, Refusal>& refusals) {
   }
 }
 
-// Each block follows its size. Those that are larger count as the last.
-constexpr size_t kHeader = 64;
-constexpr size_t kLargest = 4096;
-std::atomic<int64_t> live[kLargest + 1];
+constexpr size_t kAlignment = 64;
+std::atomic<int64_t> live;
 
 void* Allocate(size_t size) {
   if (ShouldFail(kAllocations, kAllocations)) throw std::bad_alloc();
-  void* const block =
-      std::aligned_alloc(kHeader, (size / kHeader + 2) * kHeader);
-  ++live[*new (block) size_t(std::min(size, kLargest))];
-  return static_cast<char*>(block) + kHeader;
+  ++live;
+  return std::aligned_alloc(kAlignment, (size / kAlignment + 1) * kAlignment);
 }
 
 void Free(void* memory) {
-  if (memory == nullptr) return;
-  void* const block = static_cast<char*>(memory) - kHeader;
-  --live[*static_cast<size_t*>(block)];
-  std::free(block);
+  if (memory != nullptr) --live;
+  std::free(memory);
 }
 
 }  // namespace
@@ -148,11 +141,7 @@ const char* LastFault() { return last_fault; }
 int64_t FaultCount() { return faults; }
 void StopFailing() { failing = nullptr; }
 
-int64_t LiveAllocations(size_t but_size) {
-  int64_t sum = -live[std::min(but_size, kLargest)];
-  for (const std::atomic<int64_t>& count : live) sum += count;
-  return sum;
-}
+int64_t LiveAllocations() { return live; }
 
 }  // namespace baton::test
 

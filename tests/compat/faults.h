@@ -28,8 +28,8 @@ const char* LastFault();
 int64_t FaultCount();
 void StopFailing();
 
-// Blocks from operator new that are not yet deleted, less any of `but_size`.
-int64_t LiveAllocations(size_t but_size);
+// Blocks from operator new that are not yet deleted.
+int64_t LiveAllocations();
 
 }  // namespace baton::test
 

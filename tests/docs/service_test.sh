@@ -90,9 +90,12 @@ has_metric 'name="api"'
 passed "sheds load, and answers every request"
 
 mkfifo body
-fetch "$api/items/2" --upload-file - --header Expect: <body >reply &
+fetch "$api/items/2" --upload-file - --header Expect: --verbose <body >reply 2>sent &
 client=$!
 exec 3>body
+# A handshake counts as running too, so first let the server get past that.
+await grep -qs '^> PUT' sent
+[[ $(status_of "$api/items/1") =~ 200|503 ]]
 await has_metric 'serve_running\{name="api"\} 1'
 kill -TERM "$pid"
 await refuses

@@ -273,6 +273,25 @@ ISOLATED_TEST(Poller, AForkedChildCannotDisturbIt) {
   EXPECT_EQ(reader.Join(), "ok");
 }
 
+ISOLATED_TEST(Poller, AChildForkedAfterShutdownLeavesItToTheParent) {
+  SocketPair pair = UnixPair();
+  auto reader = Spawn([&] { return Receive(pair.near, 1); });
+  AwaitWaiting(1);
+  Send(pair.far, "a");
+  EXPECT_EQ(reader.Join(), "a");
+  ASSERT_EQ(Shutdown(), absl::OkStatus());
+  Send(pair.far, "b");
+  const pid_t child = fork();
+  if (child == 0) {
+    InFiber([] { baton::SleepFor(absl::Milliseconds(20)); });
+    _exit(Shutdown().ok() ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(InFiber([&] { return Receive(pair.near, 1); }), "b");
+}
+
 ISOLATED_TEST(Poller, AClosedSocketLeavesTheSetThoughACopyLives) {
   SocketPair pair = UnixPair();
   const int number = pair.near.fd();

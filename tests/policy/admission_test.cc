@@ -89,6 +89,16 @@ TEST(Admission, ItIsAPauseAndNotALimit) {
   EXPECT_LT(while_none_ends, Pause(admission));
 }
 
+TEST(Admission, FibersThatOnlyWaitAndGoOnDoNotPutOffTheRest) {
+  Admission admission(kSlice);
+  const int lane = Open(admission, 20);
+  ASSERT_EQ(admission.Withhold(kLong, 0, kNow), lane);
+  const int64_t due = admission.NextRelease(0, kNow);
+  admission.Closed(lane, 0);
+  admission.Opened(kLong, due - 1);
+  EXPECT_EQ(admission.Release(0, due), lane);
+}
+
 TEST(Admission, ReleasesWhenItSaidItWould) {
   Admission admission(kSlice);
   const int lane = Open(admission, 5);

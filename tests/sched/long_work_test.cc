@@ -83,6 +83,15 @@ ISOLATED_TEST(LongBatch, OfEndlessFibersAllStart) {
   });
 }
 
+ISOLATED_TEST(LongBatch, OfEndlessFibersThatYieldAllStart) {
+  constexpr int kFibers = 30;
+  Start({.slots = 1});
+  std::atomic<int> started = 0;
+  RunEachOnce(kFibers, [&](int) {
+    for (++started; started < kFibers; Yield()) Burn(absl::Milliseconds(3));
+  });
+}
+
 ISOLATED_TEST(FanOut, UsesEverySlotThoughEachHasALongRunner) {
   constexpr int kEnough = 20;
   SKIP_UNLESS_OK(NeedTwoCpus());

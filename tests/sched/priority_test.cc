@@ -194,6 +194,24 @@ ISOLATED_TEST(Background, ThreadsMakeRoomForOthersAtTheLimit) {
   }
 }
 
+ISOLATED_TEST(Background, AQueueOfItDoesNotKeepEveryThreadAtTheLimit) {
+  constexpr int kJobs = 200;
+  Start({.slots = 1, .max_threads = 2});
+  std::atomic<int> started = 0;
+  std::atomic<bool> stop = false;
+  Scope scope;
+  for (int i = 0; i < kJobs; ++i) {
+    scope.Spawn(kBackground, [&] {
+      ++started;
+      if (!stop) usleep(50'000);
+    });
+  }
+  while (started < 6) usleep(1000);
+  const int before = started;
+  EXPECT_LE(Spawn(kHigh, [&] { return started.load(); }).Join(), before + 16);
+  stop = true;
+}
+
 // The holder needs the CPU, and fibers that do not want the lock have it.
 template <class Lock>
 void TakeALockFromABackgroundHolder() {

@@ -106,7 +106,7 @@ void Scheduler::SpawnAndJoin(Fiber& fiber) {
   if (std::ssize(fiber.unclaimed) == fiber.work.width) {
     fiber.work = {.priority = fiber.work.priority};
     Fiber* child = ClaimChild(fiber);
-    if (EndRun(fiber)) return Shift(*fiber.slot, *fiber.worker, child);
+    if (EndRun(fiber, 0)) return Shift(*fiber.slot, *fiber.worker, child);
     return;
   }
   Fiber& child = NewFiber(fiber.work, fiber.kind | kChild);
@@ -127,7 +127,7 @@ void Scheduler::End(Fiber& fiber) {
   Slot& slot = *fiber.slot;
   Worker& self = *fiber.worker;
   const bool held = slot.run == &fiber;
-  const bool holds = EndRun(fiber);
+  const bool holds = EndRun(fiber, now());
   fiber.ended_at = now();
   work_done_[fiber.work.priority] += fiber.work.compute;
   self.fiber = nullptr;
@@ -154,10 +154,10 @@ void Scheduler::End(Fiber& fiber) {
 }
 
 // Returns whether its worker now has the slot.
-bool Scheduler::EndRun(Fiber& fiber) {
+bool Scheduler::EndRun(Fiber& fiber, int64_t ended_at) {
   Slot& slot = *fiber.slot;
   if (now() - fiber.run_start > kPeriod) NoteLongRun(fiber);
-  StopCountingAsLong(fiber);
+  StopCountingAsLong(fiber, ended_at);
   fiber.noted = fiber.seen = false;
   if (!fiber.is(kBackground)) fiber.worker->slice = internal::kShortKernelSlice;
   if (slot.run == &fiber) {

@@ -167,7 +167,7 @@ class Scheduler {
   void Step(Fiber& fiber);
   void SpawnAndJoin(Fiber& fiber);
   void End(Fiber& fiber);
-  bool EndRun(Fiber& fiber);
+  bool EndRun(Fiber& fiber, int64_t ended_at);
   void Shift(Slot& slot, Worker& self, Fiber* chain = nullptr);
   void Spin(Slot& slot, Worker& self, int64_t start);
   void HandOff(Slot& slot, Worker* self, Fiber* next);
@@ -217,7 +217,7 @@ class Scheduler {
   bool TakePulse(Fiber& fiber);
   void Record(Fiber& fiber, bool computes);
   void NoteLongRun(Fiber& fiber);
-  void StopCountingAsLong(Fiber& fiber);
+  void StopCountingAsLong(Fiber& fiber, int64_t ended_at);
 
   Kernel& kernel_;
   std::vector<Slot> slots_;

@@ -142,7 +142,7 @@ void Scheduler::Record(Fiber& fiber, bool computes) {
     }
     slice = internal::KernelSliceAfter(now() - fiber.computing_since);
   } else {
-    StopCountingAsLong(fiber);
+    StopCountingAsLong(fiber, 0);
   }
   if (!fiber.is(kBackground)) worker.slice = slice;
 }
@@ -155,11 +155,11 @@ void Scheduler::NoteLongRun(Fiber& fiber) {
       std::max(slot.wary_until, internal::WaryUntil(previous, now()));
 }
 
-void Scheduler::StopCountingAsLong(Fiber& fiber) {
+void Scheduler::StopCountingAsLong(Fiber& fiber, int64_t ended_at) {
   fiber.computing_since = 0;
   const int lane = std::exchange(fiber.lane, Admission::kNoLane);
   if (lane == Admission::kNoLane) return;
-  fiber.slot->admission.Closed(lane, now());
+  fiber.slot->admission.Closed(lane, ended_at);
   if (fiber.slot->HasBacklog()) Alert(*fiber.slot);
 }
 

@@ -256,7 +256,7 @@ Finding CheckSignals(const Config& config) {
                 {.name = "signals",
                  .detail = "SIGURG cannot be sent",
                  .fallback = "a long runner loses its slot, but runs on",
-                 .cost = "tail latency like that of a thread per task",
+                 .cost = "long runners are not stopped, as in the default mode",
                  .fix = Allow(tick ? "timer_create" : "rt_tgsigqueueinfo") +
                         ", and raise RLIMIT_SIGPENDING"});
 }

@@ -28,7 +28,8 @@ struct Cause {
     kUnknown,
   };
 
-  auto operator<=>(const Cause&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): the comparison with 0 is implicit.
+  friend auto operator<=>(const Cause&, const Cause&) = default;
 
   Kind kind = Kind::kUnknown;
   bool holds_lock = false;  // That is how it delayed others.
@@ -41,7 +42,8 @@ struct Part {
   enum class State : uint8_t { kQueued, kOnCpu, kRunnable, kBlocked, kWaiting };
   static constexpr int kStates = 5;
 
-  auto operator<=>(const Part&) const = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): the comparison with 0 is implicit.
+  friend auto operator<=>(const Part&, const Part&) = default;
 
   State state = State::kQueued;
   bool own = false;  // The cause is the fiber's own doing.
