@@ -60,6 +60,12 @@ Job* Backlog::Release(int joins, int64_t now) {
   return lane != Admission::kNoLane ? Pop(lanes_[lane]) : nullptr;
 }
 
+void Backlog::NotStarted(Kind kind) {
+  if (!in_use_.load(std::memory_order_relaxed)) return;
+  const Guard guard(lock_);
+  admission_.NotStarted(kind);
+}
+
 void Backlog::WithholdBackground(Job* entry) {
   const Guard guard(lock_);
   background_.Push(entry);

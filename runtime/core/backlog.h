@@ -44,6 +44,7 @@ class Backlog {
   }
   // An entry whose time has come, or null.
   Job* Release(int joins, int64_t now);
+  void NotStarted(Kind kind);
   // When there will next be one, or kNever.
   int64_t NextRelease(int joins, int64_t now) {
     if (empty()) return kNever;

@@ -69,6 +69,11 @@ int Admission::Release(int joins, int64_t now) {
   return kNoLane;
 }
 
+void Admission::NotStarted(Kind kind) {
+  const int index = Find(kind);
+  if (index != kNoLane && lanes_[index].started > 0) --lanes_[index].started;
+}
+
 void Admission::BackgroundRunBegan(int64_t now) {
   background_due_ = std::min(now + std::min(slice_, kCalmPeriod),
                              background_started_at_ + kStall / kLeastShare);

@@ -62,6 +62,8 @@ class Admission {
   int Withhold(Kind kind, int joins, int64_t now, bool background = false);
   // The lane whose first job may start, or kNoLane. That job has then left it.
   int Release(int joins, int64_t now);
+  // A job that was let through has found no thread, and will ask again.
+  void NotStarted(Kind kind);
   // For a thief: the first job of `lane` has left it.
   void Stolen(int lane) { --lanes_[lane].withheld; }
 

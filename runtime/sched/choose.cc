@@ -104,6 +104,7 @@ Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
                        ? TakeThread(hold.slot(), self, entry->priority)
                        : nullptr;
   if (worker != nullptr) return Start(hold, self, worker, entry);
+  hold.slot().backlog.NotStarted(KindOf(*entry));
   thread_pool.Defer(entry);
   return nullptr;
 }

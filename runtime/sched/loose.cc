@@ -5,6 +5,7 @@
 #include "kernel_shim/standing.h"
 #include "runtime/core/placement.h"
 #include "runtime/core/runtime.h"
+#include "runtime/core/thread_pool.h"
 #include "runtime/policy/takeover.h"
 #include "runtime/sched/choose.h"
 #include "runtime/sched/dispatch.h"
@@ -17,12 +18,12 @@ namespace {
 // that from a sleep if it could hold other jobs back.
 void TakePulse(Slot& slot, Sighting& one, Pulse::Reading seen, int64_t now) {
   const pid_t tid = one.worker->thread_id();
-  const bool exact =
-      seen == Pulse::kComputing && slot.loose.count(seen) > kFreelyOpen;
+  const bool matters = !slot.queues.normal.jobs.empty() ||
+                       !slot.backlog.empty() || thread_pool.has_deferred();
+  const bool exact = seen == Pulse::kComputing &&
+                     (matters || slot.loose.count(seen) > kFreelyOpen);
   one.pulse.Take(tid, now, exact);
   if (seen != Pulse::kUnknown || one.pulse.last() == Pulse::kComputing) return;
-  const bool matters =
-      !slot.queues.normal.jobs.empty() || !slot.backlog.empty();
   if (!one.worker->arrived.load(std::memory_order_relaxed) ||
       (matters && ProvesRunnable(slot, tid))) {
     one.pulse.Correct();

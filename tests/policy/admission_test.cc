@@ -146,6 +146,17 @@ TEST(Admission, ThePauseIsShortForAKindThatMostlyIs) {
   EXPECT_GT(PauseWithOpen(6), 100 * kSlice);
 }
 
+TEST(Admission, JobsThatFindNoThreadDoNotMakeAKindLookShort) {
+  Admission admission(kSlice);
+  Open(admission, 1);
+  for (int i = 0; i < 100; ++i) {
+    ASSERT_EQ(admission.Withhold(kLong, 0, kNow), kNoLane);
+    admission.NotStarted(kLong);
+  }
+  Open(admission, 5);
+  EXPECT_EQ(Pause(admission), PauseWithOpen(6));
+}
+
 TEST(Admission, LanesTakeTurns) {
   Admission admission(kSlice);
   for (const Kind kind : {kLong, kOther}) {
