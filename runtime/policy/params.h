@@ -1,4 +1,4 @@
-// Every constant that tunes the scheduler, with what chose it. Times are in
+// The constants that tune the scheduler, with what chose them. Times are in
 // nanoseconds. Measurements are from `baton bench` on two virtual CPUs.
 
 #ifndef BATON_RUNTIME_POLICY_PARAMS_H_

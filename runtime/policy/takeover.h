@@ -21,11 +21,11 @@ constexpr int64_t PeriodOf(int64_t slice) {
   return std::min(slice, kCalmPeriod);
 }
 
-// How old a run may be before it is judged. With a long queue, more threads
+// How long a run may compute while work waits. With a long queue, more threads
 // only put off each other's ends: the p99 under overload was five times as
 // high.
 constexpr int64_t RunAllowed(int64_t slice, bool backlogged) {
-  return backlogged ? kCalmPeriod : PeriodOf(slice);
+  return backlogged ? std::max(slice, kCalmPeriod) : slice;
 }
 
 // Until when a slot is wary after a long run, or zero.
@@ -121,6 +121,7 @@ class Pace {
     bool curious = false;   // A loose fiber has yet to be judged.
     bool wary = false;
     bool contended = false;  // A loose fiber has lately been seen computing.
+    bool followed = false;   // The next request's follower can take the slot.
   };
 
   explicit Pace(int64_t slice) : period_(PeriodOf(slice)) {}
@@ -140,14 +141,15 @@ class Pace {
       const bool quiet = look.due == 0 && look.runs == 0 && !look.wary;
       return quiet ? INT64_MAX : look.now + kLazyPeriod;
     }
+    // Requests that come as often as looks give the kernel its chances for
+    // free. Ticking as well cost 5% more CPU time, for the same tail.
+    if (look.contended && look.followed && look.runs * period_ >= elapsed) {
+      return look.now + 2 * kCalmPeriod;
+    }
     if (look.pressing && (look.wary || alerted || look.runs == 0)) {
       return look.due > look.now ? look.due : look.now + period_;
     }
-    // Requests that come faster than looks give the kernel its chances for
-    // free.
-    const bool sparse = look.runs * period_ < 2 * elapsed;
-    return look.now +
-           (look.contended && sparse ? kCalmPeriod / 2 : kCalmPeriod);
+    return look.now + (look.contended ? kCalmPeriod / 2 : kCalmPeriod);
   }
 
  private:

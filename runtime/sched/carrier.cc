@@ -41,17 +41,16 @@ bool WorthTaking(Slot& slot) {
 // A holder that is working through a long queue may only have been pushed off
 // its CPU, unless fibers have been blocking. Another thread would get through
 // that no sooner, and the two would make each other's runs look long, so the
-// slot becomes calm. Beside long runners it is worth trying, but not faster
-// than the results can be judged.
+// slot becomes calm. But beside long runners one thread gets only its share of
+// the CPU, and the queue would grow.
 bool LeaveToDrain(Slot& slot, pid_t holder, int64_t now) {
-  const bool contended = slot.contended.load(std::memory_order_relaxed);
   if (!slot.backlogged() || slot.queues.HasHigh() ||
+      slot.contended.load(std::memory_order_relaxed) ||
       now - slot.loose_slept_at.load(std::memory_order_relaxed) < kLazyPeriod ||
-      (contended && slot.loose.count(Pulse::kUnknown) < kFreelyOpen) ||
       !ProvesRunnable(slot, holder)) {
     return false;
   }
-  if (!contended) slot.wary_until.store(0, std::memory_order_relaxed);
+  slot.wary_until.store(0, std::memory_order_relaxed);
   return true;
 }
 
@@ -193,9 +192,10 @@ class Shift {
     return hold;
   }
 
-  // On a calm slot whose holder is busy, the holder polls, in batches.
+  // A busy holder polls, in batches, if its slot is calm or has a long queue.
   bool ShouldFollow(const Found& next) {
-    const bool useful = !self_.demoted && (slot_->wary() || !collided_);
+    const bool useful = !self_.demoted &&
+                        (!collided_ || (slot_->wary() && !slot_->backlogged()));
     collided_ = false;
     return useful &&
            (next.worker == nullptr || from_poller_ || slot_->wary()) &&

@@ -95,9 +95,7 @@ class Watchdog {
         slot_.on_spare_time.load(kRelaxed) || Outranked(slot_);
     // A slice that is nearly over counts as over, to save a look.
     const int64_t slack = period_ / 4;
-    const int64_t allowed = RunAllowed(
-        config_.slice, slot_.backlogged() && !config_.stops_fibers());
-    if (age + slack < allowed && !on_spare_time) return WatchShortRuns(holder);
+    if (age + slack < period_ && !on_spare_time) return WatchShortRuns(holder);
 
     slot_.queues.next.Offer();
     // Background work is no reason to stop a fiber, until its turn comes.
@@ -114,9 +112,11 @@ class Watchdog {
         (!slot_.queues.preempted.empty() || NewWorkWaits(slot_, now_)) &&
         age >= kLeastShare * config_.slice;
     const bool arrived = holder.arrived.load(kRelaxed);
+    const int64_t allowed = RunAllowed(
+        config_.slice, slot_.backlogged() && !config_.stops_fibers());
+    const bool overran = age + slack >= allowed;
     Overrun overrun = {
-        .wanted = others_turn ||
-                  (new_work && (on_spare_time || age + slack >= config_.slice)),
+        .wanted = others_turn || (new_work && (on_spare_time || overran)),
         .guarded = IsGuarded(holder),
         .deaf = stopper_.Deaf(run) || (!arrived && age >= kLazyPeriod)};
     // Only ask whether it sleeps if that decides something.
@@ -127,7 +127,9 @@ class Watchdog {
       pulse_.Take(holder.thread_id(), now_, decides);
     }
     overrun.asleep = decides && pulse_.last() == Pulse::kAsleep && arrived;
-    if (age + slack >= period_) NoteLongRun(slot_, run, now_);
+    if (overrun.asleep || age + slack >= PeriodOf(allowed)) {
+      NoteLongRun(slot_, run, now_);
+    }
     switch (Judge(overrun, config_.stops_fibers())) {
       case Verdict::kLeave:
         return;
@@ -233,7 +235,9 @@ class Watchdog {
         .pressing = Pressing(),
         .curious = slot_.loose.count(Pulse::kUnknown) != 0,
         .wary = slot_.wary() || slot_.roaming.load(kRelaxed),
-        .contended = slot_.contended.load(kRelaxed)};
+        .contended = slot_.contended.load(kRelaxed),
+        .followed = slot_.followers.load(kRelaxed) > 0 &&
+                    MayDisplace(config_.stops_fibers(), false, config_.slice)};
     int64_t next = pace_.Next(look);
     if (!pace_.ticking() && slot_.ticking.exchange(false)) {
       // Whoever saw us tick has not alerted us, so look at their work again.

@@ -22,7 +22,6 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "baton/baton.h"
 #include "gtest/gtest.h"
 #include "kernel_shim/thread.h"
@@ -91,6 +90,7 @@ absl::Status SpawnAndCancel() {
     ready.Notify();
     int sum = 0;
     for (Fiber<int>& child : children) sum += child.Join();
+    while (callbacks == 0) Yield();  // Cancel may not have got that far.
     return sum;
   });
   RETURN_IF_ERROR(ready.Wait());
@@ -218,7 +218,7 @@ struct Trial {
 
 void RunTrial(const Scenario& scenario, const char* kind, int64_t skip,
               Trial& trial) {
-  if (kind == kSystemCalls) SKIP_UNLESS_OK(InterceptSystemCalls());
+  if (kind != kAllocations) SKIP_UNLESS_OK(InterceptSystemCalls());
   // On a thread, whose end frees the blocks that it has cached.
   std::thread([&] {
     if (scenario.options) Start(*scenario.options);
@@ -279,10 +279,13 @@ void ExpectToSurvive(const Scenario& scenario,
   const std::set<std::string> failed = FailEach(kSystemCalls, scenario);
   if (testing::Test::IsSkipped()) return;
   for (const char* call : calls) {
-    EXPECT_TRUE(std::ranges::any_of(
+    // Other threads' calls shift the numbering, so one can be passed over.
+    const bool passed_over = std::ranges::none_of(
         failed,
-        [&](const std::string& name) { return name.starts_with(call); }))
-        << call << " is not among " << absl::StrJoin(failed, " ");
+        [&](const std::string& name) { return name.starts_with(call); });
+    if (passed_over) {
+      EXPECT_FALSE(FailEach(call, scenario).empty()) << call << " is not made";
+    }
   }
 }
 

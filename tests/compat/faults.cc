@@ -15,6 +15,7 @@
 #include <cstdlib>
 #include <map>
 #include <new>
+#include <string_view>
 #include <thread>
 
 namespace baton::test {
@@ -27,7 +28,11 @@ std::atomic<const char*> last_fault = nullptr;
 std::atomic<int64_t> faults = 0;
 
 bool ShouldFail(const char* kind, const char* name) {
-  if (failing != kind || to_skip-- > 0 || to_fail-- <= 0) return false;
+  const char* const wanted = failing;
+  const bool matches =
+      wanted == kind ||
+      (wanted != nullptr && std::string_view(name).starts_with(wanted));
+  if (!matches || to_skip-- > 0 || to_fail-- <= 0) return false;
   last_fault = name;
   ++faults;
   return true;

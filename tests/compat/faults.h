@@ -21,6 +21,7 @@ inline constexpr char kSystemCalls[] = "system call";
 absl::Status InterceptSystemCalls();
 
 // From now on, on any thread, `count` of the `kind` fail after `skip` have not.
+// The start of a system call's name is a kind too.
 void Fail(const char* kind, int64_t skip, int64_t count = 1);
 
 // What failed last, or null if nothing has.

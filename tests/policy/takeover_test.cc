@@ -136,14 +136,24 @@ TEST(Pace, TicksUntilALooseFiberHasBeenJudged) {
 }
 
 TEST(Pace, TicksFasterBesideLongRunnersUnlessRequestsDoThatForIt) {
-  const auto wait = [](int64_t runs) {
+  const auto wait = [](int64_t runs, bool followed) {
     Pace pace(kDefaultSlice);
     pace.Alerted();
     pace.Next({.now = kStart - kCalmPeriod});
-    return Wait(pace,
-                {.now = kStart, .runs = runs, .wary = true, .contended = true});
+    return Wait(pace, {.now = kStart,
+                       .runs = runs,
+                       .wary = true,
+                       .contended = true,
+                       .followed = followed});
   };
-  EXPECT_LT(wait(1), wait(100));
+  EXPECT_LT(wait(1, true), wait(100, true));
+  EXPECT_EQ(wait(1, true), wait(100, false));
+}
+
+TEST(RunAllowed, IsTheSliceButLongerBehindALongQueue) {
+  EXPECT_EQ(RunAllowed(kDefaultSlice, false), kDefaultSlice);
+  EXPECT_GT(RunAllowed(kDefaultSlice, true), kDefaultSlice);
+  EXPECT_EQ(RunAllowed(kStall, true), kStall);
 }
 
 TEST(Pace, WatchesEachRunOfAWarySlotWhileWorkWaits) {

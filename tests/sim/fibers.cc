@@ -304,13 +304,11 @@ bool Scheduler::LeaveToDrain(Slot& slot) {
   const size_t queued = slot.normal.ring.size() + slot.normal.woken.size() +
                         slot.background_jobs.size() + slot.withheld;
   if (slot.run == nullptr || queued < internal::kFollowers || slot.HasHigh() ||
-      now() - slot.loose_slept_at < internal::kLazyPeriod ||
-      (slot.contended && std::ranges::count(slot.loose, false, &Fiber::seen) <
-                             internal::kFreelyOpen) ||
+      now() - slot.loose_slept_at < internal::kLazyPeriod || slot.contended ||
       !slot.run->worker->runnable) {
     return false;
   }
-  if (!slot.contended) slot.wary_until = 0;
+  slot.wary_until = 0;
   return true;
 }
 

@@ -100,7 +100,8 @@ void Scheduler::Sleep(Slot& slot) {
            (slot.held && (slot.unpolled() || FindVictim(slot) != nullptr)),
        .curious = !std::ranges::all_of(slot.loose, &Fiber::seen),
        .wary = slot.wary(),
-       .contended = slot.contended});
+       .contended = slot.contended,
+       .followed = slot.followers > 0});
   until = std::max(until, now() + internal::kSpinTime);
   slot.ticking = slot.pace.ticking();
   slot.available |= !slot.ticking;

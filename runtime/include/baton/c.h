@@ -131,7 +131,7 @@ int baton_yield(void);
 int baton_blocking_begin(void);
 int baton_blocking_end(void);
 
-/* A mutex and a condition variable whose waiters give up their CPU at once
+/* A mutex and a condition variable whose waiters pass their slot on
  * (mutex.h, cond_var.h). Locking twice, or unlocking or waiting without holding
  * the mutex, aborts with a message. The destroy functions accept null. */
 

@@ -49,8 +49,8 @@ class [[nodiscard]] BATON_API NoCancel {
 // Runs `callback` at most once, if the calling fiber is cancelled or expires
 // while the guard lives: in the constructor if that has happened already, else
 // inside the Cancel call, or in a fiber of its own at the deadline. The
-// destructor waits for a callback that another thread is running. An exception
-// from the callback terminates the program.
+// destructor waits for a callback that another thread is running, and drops one
+// that has not begun. An exception from the callback terminates the program.
 class [[nodiscard]] BATON_API OnCancel {
  public:
   [[nodiscard]] explicit OnCancel(absl::AnyInvocable<void()> callback);

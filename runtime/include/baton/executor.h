@@ -1,5 +1,6 @@
 // An Executor takes the place of a thread pool. Each task runs as a fiber, so
-// one that blocks or computes for long holds up no other.
+// one that blocks or computes for long makes way for the others. While several
+// long ones compute, further tasks of their callable type start after a pause.
 //
 //   baton::Executor executor({.max_concurrency = 64, .max_queued = 1000});
 //   if (!executor.Schedule([request] { Handle(request); }).ok()) {

@@ -1,8 +1,8 @@
 // A fiber is a function that has a kernel thread to itself from its first
 // instruction to its last, so thread_local, errno, locks, exceptions, gdb and
-// perf behave as on any thread. baton decides which fibers run. Until it starts
-// a fiber is only a queue entry, and a thread that finishes one goes on to the
-// next, so spawning is cheap.
+// perf behave as on any thread. baton decides which fibers start and resume.
+// Until it starts a fiber is only a queue entry, and a thread that finishes one
+// goes on to the next, so spawning is cheap.
 //
 //   baton::Fiber<int> left = baton::Spawn([] { return Count(kLeft); });
 //   int right = Count(kRight);

@@ -1,6 +1,7 @@
 // A fiber loses its slot if it blocks in the kernel, or computes for longer
-// than its time slice while others wait. Neither needs help from the program.
-// This header is for code that wants a say:
+// than its time slice while others wait; sooner, once that is frequent. By
+// default it then runs on as an ordinary thread. Neither needs help from the
+// program. This header is for code that wants a say:
 //
 //   {
 //     baton::BlockingRegion region;  // others run at once, with no detection
