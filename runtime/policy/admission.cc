@@ -1,6 +1,7 @@
 #include "runtime/policy/admission.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "runtime/policy/params.h"
@@ -123,7 +124,7 @@ int Admission::FindOrAdd(Kind kind, int64_t now) {
 int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
   // Holding back a long job also holds back the short ones that follow it.
   const double excess =
-      std::max(lane.open - kFreelyOpen, 0) / (1 + lane.gap / 2);
+      std::max(lane.open / std::sqrt(lane.gap + 1) - kFreelyOpen, 0.0);
   // If none is ending, waiting for that is no use.
   const int64_t longest =
       now - lane.ended_at < kStall ? kStall : kStall / kLeastShare;

@@ -41,16 +41,17 @@ bool WorthTaking(Slot& slot) {
 // A holder that is working through a long queue may only have been pushed off
 // its CPU, unless fibers have been blocking. Another thread would get through
 // that no sooner, and the two would make each other's runs look long, so the
-// slot becomes calm. But beside long runners one thread gets only its share of
-// the CPU, and the queue would grow.
+// slot becomes calm. Beside long runners it is worth trying, but not faster
+// than the results can be judged.
 bool LeaveToDrain(Slot& slot, pid_t holder, int64_t now) {
+  const bool contended = slot.contended.load(std::memory_order_relaxed);
   if (!slot.backlogged() || slot.queues.HasHigh() ||
-      slot.contended.load(std::memory_order_relaxed) ||
+      (contended && slot.loose.count(Pulse::kUnknown) < kFreelyOpen) ||
       now - slot.loose_slept_at.load(std::memory_order_relaxed) < kLazyPeriod ||
       !ProvesRunnable(slot, holder)) {
     return false;
   }
-  slot.wary_until.store(0, std::memory_order_relaxed);
+  if (!contended) slot.wary_until.store(0, std::memory_order_relaxed);
   return true;
 }
 

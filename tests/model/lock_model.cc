@@ -112,15 +112,19 @@ struct SharedModel : LockModel {
   SharedMutex mutex;
 };
 
-// One of the waiters may give up at any point.
-template <const Clock& kClock>
+// With `kTimed`, one of the waiters may give up at any point. That multiplies
+// the executions, so threads then switch only where they wait or hold the
+// permit.
+template <const Clock& kClock, bool kTimed>
 struct SemaphoreModel : LockModel {
+  static constexpr int kPreemptions = kTimed ? 0 : 1;
+
   SemaphoreModel() : LockModel(kClock) { data.Set(0); }
 
   void Run(int thread) {
     Be(thread, thread == 2 ? Priority::kBackground : Priority::kNormal);
     const Deadline deadline = internal::DeadlineAccess::At(
-        thread == 1 ? internal::kNever - 1 : internal::kNever);
+        kTimed && thread == 1 ? internal::kNever - 1 : internal::kNever);
     for (int turns = thread == 0 ? 2 : 1; turns > 0; --turns) {
       if (!semaphore.Acquire(deadline).ok()) return;
       Write();
@@ -128,7 +132,7 @@ struct SemaphoreModel : LockModel {
     }
   }
   void Finish() {
-    MODEL_CHECK(data.Get() >= 3);
+    MODEL_CHECK(data.Get() >= (kTimed ? 3 : 4));
     MODEL_CHECK(reinterpret_cast<Atomic<uint64_t>&>(semaphore).Peek() == 1);
   }
 
@@ -139,12 +143,14 @@ using MutexAmongPatientWaiters = MutexModel<kStandsStill>;
 using MutexWithReservations = MutexModel<kRunsOut>;
 using OneWriterAndTwoReaders = SharedModel<kRunsOut, 2>;
 using TwoWritersAndOneReader = SharedModel<kRunsOut, 1>;
-using PermitWithReservations = SemaphoreModel<kRunsOut>;
+using PermitWithReservations = SemaphoreModel<kRunsOut, false>;
+using PermitWithATimeout = SemaphoreModel<kRunsOut, true>;
 MODEL(Arbiter, MutexAmongPatientWaiters);
 MODEL(Arbiter, MutexWithReservations);
 MODEL(Arbiter, OneWriterAndTwoReaders);
 MODEL(Arbiter, TwoWritersAndOneReader);
 MODEL(Arbiter, PermitWithReservations);
+MODEL(Arbiter, PermitWithATimeout);
 
 }  // namespace
 }  // namespace baton::model

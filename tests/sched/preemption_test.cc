@@ -233,7 +233,7 @@ ISOLATED_TEST(Locks, ThatSpinDoNotLivelockOrPileUpThreads) {
     locked.store(false, std::memory_order_release);
     unfinished.Leave();
   });
-  // With one job in 100 long, a slot's pause reaches 100 ms at 50 open.
+  // Fibers that spin prove long too, so a slot pauses long before 50 are open.
   EXPECT_LE(unfinished.value(), 2 * 50);
 }
 

@@ -304,11 +304,13 @@ bool Scheduler::LeaveToDrain(Slot& slot) {
   const size_t queued = slot.normal.ring.size() + slot.normal.woken.size() +
                         slot.background_jobs.size() + slot.withheld;
   if (slot.run == nullptr || queued < internal::kFollowers || slot.HasHigh() ||
-      now() - slot.loose_slept_at < internal::kLazyPeriod || slot.contended ||
+      now() - slot.loose_slept_at < internal::kLazyPeriod ||
+      (slot.contended && std::ranges::count(slot.loose, false, &Fiber::seen) <
+                             internal::kFreelyOpen) ||
       !slot.run->worker->runnable) {
     return false;
   }
-  slot.wary_until = 0;
+  if (!slot.contended) slot.wary_until = 0;
   return true;
 }
 
