@@ -16,6 +16,7 @@ namespace {
 
 constexpr double kLane = 5.5;  // The height of one row's line in a band.
 constexpr double kPadding = 7;
+constexpr double kLargestRatio = 20;  // Beyond it, the close ones would crowd.
 constexpr const char* kPeerInk = "#6e7781";
 
 // Paths about the origin: circle, square, diamond, two triangles.
@@ -80,8 +81,9 @@ std::vector<Style> ChooseStyles(const std::vector<Band>& bands) {
 // The logarithm of one of a row's quantiles over the best peer's median.
 double Position(const Band& band, const RowResult& row,
                 const std::string& metric, double fraction) {
-  return std::log10(Percentile(row.Values(metric), fraction) /
-                    band.best->Median(metric));
+  const double ratio =
+      Percentile(row.Values(metric), fraction) / band.best->Median(metric);
+  return std::log10(std::min(ratio, kLargestRatio));
 }
 
 Scale FitScale(const std::vector<Band>& bands, const std::string& metric) {
@@ -172,7 +174,9 @@ std::string MatrixPlot(const SuiteResult& suite) {
       Text(x.end + 16, top - 10, "best peer", "start", " font-weight='600'"),
       Line(12, top, kWidth - 12, top, kRule), DrawTicks(x, top, bottom),
       Text((x.begin + x.end) / 2, bottom + 34,
-           "Left is better. A line spans the middle half of the samples.",
+           absl::StrCat("Left is better. A line spans the middle half of the "
+                        "samples. The axis ends at ",
+                        kLargestRatio, "×."),
            "middle"));
   for (const Band& band : bands) {
     body += DrawBand(band, styles, suite.matrix.metric, x, top, top + pitch);
