@@ -42,8 +42,9 @@ class Pulse {
                                                                   : kAsleep;
     }
     ran_ = last_ == kComputing;
-    const bool as_before =
-        last_ == before.last_ && (last_ == kComputing || ran == 0);
+    const bool as_before = last_ == before.last_ &&
+                           (last_ == kComputing || (ran == 0 && before.exact_));
+    exact_ = exact;
     if (exact && !as_before) {
       const bool guess = before.time_ == 0 || ran != 0;
       last_ = kernel::IsRunnable(tid).value_or(guess) ? kComputing : kAsleep;
@@ -56,6 +57,7 @@ class Pulse {
   int64_t cpu_time_ = 0;
   Reading last_ = kUnknown;
   bool ran_ = false;
+  bool exact_ = false;
 };
 
 }  // namespace baton::internal

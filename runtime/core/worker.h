@@ -47,6 +47,7 @@ struct Assignment {
   std::atomic<uintptr_t> kind{0};    // Of `job`, which others may not read.
   std::atomic<bool> arrived{false};  // The thread has woken for that run.
   int64_t run_start = 0;
+  int64_t arrived_at = 0;    // The same, or when its thread then woke.
   bool out_of_turn = false;  // See Order::out_of_turn.
   Errand errand = Errand::kCoverSlot;
 };

@@ -129,7 +129,7 @@ Hold EndRun(Worker& self, bool preempted) {
     slot.backlog.NoBackgroundRunIsFresh();
   }
   const int64_t length = now - self.run_start;
-  self.brief = length < kBriefRun;
+  self.brief = now - self.arrived_at < kBriefRun;
   self.was_preempted = preempted;
   if (length > PeriodOf(runtime.config->slice)) NoteLongRun(slot, run, now);
   preempted ? CountAsLong(self, slot, now)
@@ -196,6 +196,8 @@ void Announce(Slot& slot) {
 void Arrive(Worker& self, bool handed, bool first) {
   Slot& slot = *self.slot;
   self.arrived.store(true, std::memory_order_relaxed);
+  // Slow wake-ups would make a pair's runs look long, and keep it on two slots.
+  self.arrived_at = handed && !self.brief ? kernel::Now() : self.run_start;
   const bool holds = HoldsSlot(self);
   if (holds) Settle(self, slot);
   if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
