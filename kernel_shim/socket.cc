@@ -1,8 +1,8 @@
 #include "kernel_shim/socket.h"
 
 #include <fcntl.h>
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <pthread.h>
 #include <unistd.h>
 

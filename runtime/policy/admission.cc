@@ -43,13 +43,13 @@ int Admission::Withhold(Kind kind, int joins, int64_t now, bool background) {
   const int index = Find(kind);
   if (index == kNoLane) return kNoLane;
   Lane& lane = lanes_[index];
+  lane.background = background;
   if (lane.withheld == 0 && now >= OpensAt(lane, joins, now)) {
     ++lane.started;
     lane.pile.Started(now);
     return kNoLane;
   }
   ++lane.withheld;
-  lane.background = background;
   return index;
 }
 
@@ -122,9 +122,11 @@ int Admission::FindOrAdd(Kind kind, int64_t now) {
 }
 
 int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
-  // Holding back a long job also holds back the short ones that follow it.
+  // Holding back a long job also holds back the short ones that follow it. But
+  // background jobs can wait, and on a busy CPU even short ones stay open.
+  const double gap = lane.background ? std::min(lane.gap, 1.0) : lane.gap;
   const double excess =
-      std::max(lane.open / std::sqrt(lane.gap + 1) - kFreelyOpen, 0.0);
+      std::max(lane.open / std::sqrt(gap + 1) - kFreelyOpen, 0.0);
   // If none is ending, waiting for that is no use.
   const int64_t longest =
       now - lane.ended_at < kStall ? kStall : kStall / kLeastShare;

@@ -297,7 +297,7 @@ ISOLATED_TEST(Poller, AClosedSocketLeavesTheSetThoughACopyLives) {
   const int number = pair.near.fd();
   const int copy = dup(number);
   pair.near.Close();
-  ASSERT_EQ(dup2(copy, number), number);
+  CopyOnceFree(copy, number);
   Socket again = Socket::Adopt(number).value();
   auto reader = Spawn([&] { return Receive(again, 1); });
   AwaitWaiting(1);

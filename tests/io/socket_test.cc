@@ -254,10 +254,9 @@ ISOLATED_TEST(Sockets, AWaiterNeverTouchesTheNextOwnerOfItsNumber) {
   ForEachWait([](Socket& socket, Fiber<absl::Status>& fiber) {
     AwaitWaiting(1);
     const int number = socket.fd();
-    socket.Close();
-    Await([&] { return fcntl(number, F_GETFD) < 0; });
     const int next = eventfd(7, 0);
-    ASSERT_EQ(dup2(next, number), number);
+    socket.Close();
+    CopyOnceFree(next, number);
     Socket successor = Socket::Adopt(number).value();
     EXPECT_THAT(fiber.Join().ToString(), HasSubstr("closed"));
     socket.Close();

@@ -4,7 +4,9 @@
 #ifndef BATON_TESTS_IO_SOCKETS_H_
 #define BATON_TESTS_IO_SOCKETS_H_
 
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <string>
@@ -64,6 +66,16 @@ inline void Reset(Socket& socket) {
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   setsockopt(socket.fd(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
   socket.Close();
+}
+
+// Like dup2, but waits for `number` to be free: a watchdog may have it for a
+// moment, for a file in /proc.
+inline void CopyOnceFree(int fd, int number) {
+  Await([=] {
+    const int copy = fcntl(fd, F_DUPFD, number);
+    if (copy != number) close(copy);
+    return copy == number;
+  });
 }
 
 // More than a connection's buffers hold.

@@ -146,6 +146,16 @@ TEST(Admission, ThePauseIsShortForAKindThatMostlyIs) {
   EXPECT_GT(PauseWithOpen(6), 100 * kSlice);
 }
 
+TEST(Admission, ButNotForABackgroundKind) {
+  Admission admission(kSlice);
+  for (int open = 0; open < 6; ++open) {
+    Open(admission, 1);
+    for (int i = 0; i < 100; ++i) admission.Withhold(kLong, 0, kNow + kStall);
+  }
+  ASSERT_NE(admission.Withhold(kLong, 0, kNow, /*background=*/true), kNoLane);
+  EXPECT_GT(admission.NextRelease(0, kNow) - kNow, 10 * kSlice);
+}
+
 TEST(Admission, JobsThatFindNoThreadDoNotMakeAKindLookShort) {
   Admission admission(kSlice);
   Open(admission, 1);

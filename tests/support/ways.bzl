@@ -28,10 +28,13 @@ def test_ways(test, ways, size = "small", tags = []):
       tags: for the new tests.
     """
     for way, env in ways.items():
+        # Under ThreadSanitizer, which never uses rseq, these show nothing new.
+        repeats = env == UNPRIVILEGED or way.endswith("_no_rseq") and way.replace("_no_rseq", "", 1) in ways
         native.sh_test(
             name = test + "_" + way,
             srcs = [test],
             env = env,
             size = size,
-            tags = ["no-sandbox"] + tags,  # The sandbox has only one user.
+            # The sandbox has only one user.
+            tags = ["no-sandbox"] + tags + (["no-tsan"] if repeats else []),
         )

@@ -104,21 +104,21 @@ struct Work {
   std::array<char, internal::kBlockSize> padding = {};
 };
 
-InheritedLocal<std::shared_ptr<int>> span;
+InheritedLocal<std::shared_ptr<int>> inherited;
 
 // `start` runs the work to its end, unless it throws.
 void ExpectAllOrNothing(int allocations,
                         absl::FunctionRef<void(Work&&)> start) {
   Start();
   InFiber([&] {
-    *span = std::make_shared<int>();
+    *inherited = std::make_shared<int>();
     Fault::EachOf(allocations, [&](Fault& fault) {
       Work work;
       const auto runs = work.runs;
       const bool started = fault.Try([&] { start(std::move(work)); });
       EXPECT_EQ(*runs, started ? 1 : 0);
       EXPECT_EQ(work.runs == nullptr, started);
-      EXPECT_EQ(span->use_count(), 1);
+      EXPECT_EQ(inherited->use_count(), 1);
     });
   });
 }
@@ -216,7 +216,7 @@ ISOLATED_TEST(OutOfMemory, LocalsKeepNoHalfMadeValue) {
 ISOLATED_TEST(OutOfMemory, ParallelForGoesOnWithFewerWorkers) {
   Start({.slots = 4});
   InFiber([] {
-    span.Get();
+    inherited.Get();
     Fault::EachOf(1, [](Fault& fault) {
       std::atomic<int> done = 0;
       const bool ran = fault.Try([&] {

@@ -30,7 +30,7 @@ std::string Microseconds(uint64_t ns) {
   return absl::StrFormat("%d.%03d", ns / 1000, ns % 1000);
 }
 
-std::string Quoted(const std::string& text) {
+std::string JsonString(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false,
                                    nlohmann::json::error_handler_t::replace);
 }
@@ -120,7 +120,7 @@ Timeline::Track& Timeline::TrackOf(int slot) {
 void Timeline::AddRun(const baton_event& event) {
   Track& track = TrackOf(event.slot);
   const uint64_t inside_ns = WriteSlice(
-      event.slot, event.begin_ns, event.end_ns, Quoted(NameOf(event)),
+      event.slot, event.begin_ns, event.end_ns, JsonString(NameOf(event)),
       absl::StrFormat(R"({"fiber":%d,"tid":%d,"then":"%s","queued_ns":%d})",
                       event.fiber, event.tid, HowItEnded(event),
                       event.queued_ns));
@@ -169,8 +169,8 @@ void Timeline::AddSlotless(const baton_event& event) {
                 R"("args":{"fiber":%d,"tid":%d,"state":"%s"}})",
                 kMaxSlots + index + 1, Microseconds(begin_ns),
                 Microseconds(end_ns - begin_ns),
-                Quoted(NameOf(event) + look.suffix), look.colour, event.fiber,
-                event.tid, look.state);
+                JsonString(NameOf(event) + look.suffix), look.colour,
+                event.fiber, event.tid, look.state);
 }
 
 void Timeline::AddSteal(const baton_event& event) {
