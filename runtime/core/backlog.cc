@@ -82,6 +82,12 @@ Job* Backlog::ReleaseBackground(int64_t now) {
   return Pop(background_);
 }
 
+bool Backlog::BackgroundIsOverdue(int64_t now) {
+  if (empty()) return false;
+  const Guard guard(lock_);
+  return !background_.empty() && now >= admission_.background_overdue();
+}
+
 void Backlog::BackgroundRunBegan(int64_t now) {
   const Guard guard(lock_);
   admission_.BackgroundRunBegan(now);

@@ -52,9 +52,10 @@ class Backlog {
     return admission_.NextRelease(joins, now);
   }
 
-  // The same three for background jobs, which must then pass Withhold too.
+  // The same for background jobs, which must then pass Withhold too.
   void WithholdBackground(Job* entry);
   Job* ReleaseBackground(int64_t now);
+  bool BackgroundIsOverdue(int64_t now);
   int64_t NextBackground() {
     if (empty()) return kNever;
     const Guard guard(lock_);

@@ -75,8 +75,8 @@ void Admission::NotStarted(Kind kind) {
 }
 
 void Admission::BackgroundRunBegan(int64_t now) {
-  background_due_ = std::min(now + std::min(slice_, kCalmPeriod),
-                             background_started_at_ + kStall / kLeastShare);
+  background_due_ =
+      std::min(now + std::min(slice_, kCalmPeriod), background_overdue());
 }
 
 bool Admission::Admits(Kind kind, int joins, int64_t now) const {

@@ -22,6 +22,7 @@
 #include <array>
 #include <cstdint>
 
+#include "runtime/policy/params.h"
 #include "runtime/policy/pile_up.h"
 
 namespace baton::internal {
@@ -71,6 +72,10 @@ class Admission {
   void BackgroundRunBegan(int64_t now);
   void NoBackgroundRunIsFresh() { background_due_ = 0; }
   int64_t background_due() const { return background_due_; }
+  // From then on, the next goes even before those that have started.
+  int64_t background_overdue() const {
+    return background_started_at_ + kStall / kLeastShare;
+  }
 
   bool Admits(Kind kind, int joins, int64_t now) const;
   // When Release will next succeed; INT64_MAX if nothing is withheld.

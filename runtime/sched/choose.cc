@@ -110,7 +110,7 @@ Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
 }
 
 // Background fibers have no stack of joins, and need none: those that are woken
-// go before those that have not started.
+// mostly go before those that have not started.
 void PushJoin(Slot& slot, Worker* worker) {
   (worker->priority == Priority::kBackground
        ? slot.queues.background
@@ -228,7 +228,9 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
         worker = slot.queues.preempted.PopFront();
         break;
       case Source::kBackground:
-        worker = slot.queues.background.PopFront();
+        if (!slot.backlog.BackgroundIsOverdue(now)) {
+          worker = slot.queues.background.PopFront();
+        }
         if (worker != nullptr) break;
         // A child that waits for a thread is a run about to begin.
         if (thread_pool.has_claimed()) slot.backlog.BackgroundRunBegan(now);

@@ -212,6 +212,22 @@ ISOLATED_TEST(Background, AQueueOfItDoesNotKeepEveryThreadAtTheLimit) {
   stop = true;
 }
 
+ISOLATED_TEST(Background, StartsThoughAnotherIsAlwaysReady) {
+  Start({.slots = 1, .preemption = Preemption::kCooperative});
+  std::atomic<int> rounds = 0;
+  std::atomic<bool> stop = false;
+  Scope scope;
+  scope.Spawn(kNormal, [&] {
+    while (!stop) Yield();
+  });
+  scope.Spawn(kBackground, [&] {
+    for (; !stop; ++rounds) Spawn([] {}).Join();
+  });
+  Await([&] { return rounds > 2; });
+  scope.Spawn(kBackground, [&] { stop = true; });
+  EXPECT_EQ(scope.Join(), absl::OkStatus());
+}
+
 // The holder needs the CPU, and fibers that do not want the lock have it.
 template <class Lock>
 void TakeALockFromABackgroundHolder() {
