@@ -111,6 +111,7 @@ ISOLATED_TEST(DepthFirst, SiblingsShareOneHandoff) {
 }
 
 ISOLATED_TEST(DepthFirst, AWideTreeStaysSmallWithDefaultOptions) {
+  if (kThreadSanitizer) GTEST_SKIP() << "under the sanitizer its runs overrun";
   Start({.slots = 2});
   EXPECT_EQ(InFiber([] { return CountLeaves(5, 10); }), 100000);
   EXPECT_LE(GetStats().threads_created, 200);

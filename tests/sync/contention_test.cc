@@ -350,6 +350,8 @@ int StartedAheadOfAnotherKind(int count, Deadline deadline) {
 
 TEST_F(ContentionTest, APileThatNeverMovesDelaysOnlyItsKindAndNotForEver) {
   InFiber([] {
+    // Makes the threads: a job can overtake those that wait for one.
+    StartedAheadOfAnotherKind(45, kAges);
     EXPECT_GT(StartedAheadOfAnotherKind(40, kAges), 35);
     EXPECT_LT(StartedAheadOfAnotherKind(40, {}), 35);
   });
