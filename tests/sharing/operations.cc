@@ -95,6 +95,8 @@ class alignas(64) Driver {
     fiber_ = Spawn([this, &operation] {
       Pause();
       StockThreads();
+      // The pauses make the slot wary, and its sentinels would look at others.
+      internal::this_worker->slot->no_sentinel.store(true);
       for (Pause(); !stopping_; Pause()) operation();
     });
     sem_wait(&end_);
