@@ -270,5 +270,22 @@ ISOLATED_TEST(Fork, AfterShutdownLetsTheChildStartItsOwnRuntime) {
   InChild([] { RunMixedWork(100); });
 }
 
+ISOLATED_TEST(Fork, AsTheRuntimeStartsLeavesTheChildAWorkingOneOrAnError) {
+  if (kSanitizer) GTEST_SKIP() << "a sanitizer's locks do not survive fork";
+  const Repeater restarts([] {
+    InFiber([] {});
+    EXPECT_EQ(Shutdown(), absl::OkStatus());
+  });
+  for (int i = 0; i < 200; ++i) {
+    const int status = Forked([] {
+      const absl::Status started = Init({.slots = 1});
+      if (absl::IsFailedPrecondition(started)) return;
+      InFiber([] {});
+      if (!started.ok() || !Shutdown(kHangTimeout / 2).ok()) _exit(1);
+    });
+    ASSERT_EQ(status, 0);
+  }
+}
+
 }  // namespace
 }  // namespace baton::test

@@ -1,11 +1,14 @@
 // Much long work at once, and short work beside it, with default preemption.
 
+#include <unistd.h>
+
 #include <atomic>
 #include <vector>
 
 #include "baton/executor.h"
 #include "baton/fiber.h"
 #include "baton/scope.h"
+#include "baton/stats.h"
 #include "gtest/gtest.h"
 #include "tests/sched/workloads.h"
 #include "tests/support/runtime.h"
@@ -90,6 +93,29 @@ ISOLATED_TEST(LongBatch, OfEndlessFibersThatYieldAllStart) {
   RunEachOnce(kFibers, [&](int) {
     for (++started; started < kFibers; Yield()) Burn(absl::Milliseconds(3));
   });
+}
+
+ISOLATED_TEST(LongBatch, AtTheThreadLimitDoesNotKeepTheWatchdogAwake) {
+  constexpr int kThreads = 8;
+  Start({.slots = 1, .max_threads = kThreads});
+  std::atomic<int> started = 0;
+  std::atomic<bool> stop = false;
+  Scope scope;
+  for (int i = 0; i < 4 * kThreads; ++i) {
+    scope.Spawn([&] {
+      for (++started; !stop;) {
+      }
+    });
+  }
+  Await([&] { return started >= kThreads; });
+  // It sleeps between looks, so that the holder can run.
+  const auto looks = static_cast<int64_t>(GetStats().watchdog_wakeups);
+  const int64_t sleeps = SleepsOfOtherThreads();
+  usleep(50'000);
+  EXPECT_LE(static_cast<int64_t>(GetStats().watchdog_wakeups) - looks,
+            2 * (SleepsOfOtherThreads() - sleeps) + 10);
+  stop = true;
+  EXPECT_EQ(scope.Join(), absl::OkStatus());
 }
 
 ISOLATED_TEST(FanOut, UsesEverySlotThoughEachHasALongRunner) {
