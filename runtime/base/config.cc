@@ -196,7 +196,8 @@ absl::StatusOr<Config> ResolveConfig(const Options& options,
 
   if (config.slice == 0) config.slice = kDefaultSlice;
   // The kernel never shares a CPU between real-time threads of one priority.
-  if (config.preemption == Preemption::kAuto && kernel::IsRealTime()) {
+  config.real_time = kernel::IsRealTime();
+  if (config.preemption == Preemption::kAuto && config.real_time) {
     config.preemption = Preemption::kTick;
   }
   if (config.stack_size == 0) {

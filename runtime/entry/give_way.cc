@@ -44,6 +44,8 @@ void GiveWay(Worker& self, bool preempted, bool by_signal) {
     next = Search(hold, self, nullptr, false);
     if (next.worker == nullptr) {
       HandOff(std::move(hold), {&self, preempted}, &self);
+      // Loose fibers and new threads get no turn from the kernel.
+      if (runtime.config->real_time) kernel::YieldCpu();
       return Arrive(self, false);
     }
   }

@@ -109,7 +109,8 @@ class Watchdog {
           return other.queues.HasStealable() && other.queues.HasNew();
         }) != nullptr;
     const bool others_turn =
-        (!slot_.queues.preempted.empty() || NewWorkWaits(slot_, now_)) &&
+        (!slot_.queues.preempted.empty() || NewWorkWaits(slot_, now_) ||
+         LooseFiberMayStarve()) &&
         age >= kLeastShare * config_.slice;
     const bool arrived = holder.arrived.load(kRelaxed);
     const int64_t allowed = RunAllowed(
@@ -134,6 +135,8 @@ class Watchdog {
       case Verdict::kLeave:
         return;
       case Verdict::kAskToStop:
+        // It may be kept off its CPU by a loose fiber, which must stop first.
+        if (config_.real_time && !pulse_.ran()) return;
         return Stop(holder, run);
       case Verdict::kRetake:
         Hold hold = Hold::Retake(slot_, run, pulse_);
@@ -167,9 +170,16 @@ class Watchdog {
   // In the modes that stop fibers, a loose one must not run beside the holder.
   void StopLooseFiber() {
     const Sighting one = OldestLoose(slot_, Pulse::kComputing);
-    if (one.worker != nullptr && slot_.state() != SlotState::kIdle) {
+    if (one.worker != nullptr &&
+        (slot_.state() != SlotState::kIdle || LooseFiberMayStarve())) {
       Stop(*one.worker, one.run);
     }
+  }
+
+  // A real-time thread that has woken waits for as long as another computes,
+  // and its clock cannot tell that from a sleep.
+  bool LooseFiberMayStarve() const {
+    return config_.real_time && slot_.loose.count(Pulse::kAsleep) != 0;
   }
 
   void Stop(Worker& worker, uint64_t run) {

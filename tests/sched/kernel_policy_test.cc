@@ -18,6 +18,22 @@
 namespace baton::test {
 namespace {
 
+// It has lost its slot, to a fiber that computes, by the time that it wakes.
+void ExpectBlockedFiberToGoOn() {
+  InFiber([] {
+    std::atomic<bool> begun = false;
+    std::atomic<bool> woke = false;
+    Fiber<bool> runner = Spawn([&] {
+      begun = true;
+      for (int i = 0; i < 2000 && !woke; ++i) Burn(absl::Milliseconds(1));
+      return woke.load();
+    });
+    while (!begun) usleep(20'000);
+    woke = true;
+    EXPECT_TRUE(runner.Join());
+  });
+}
+
 // On one CPU, a timer fires beside a fiber that computes and one that blocks.
 void ExpectTimersToFireUnder(int policy) {
   InChild([&] {
@@ -46,6 +62,7 @@ void ExpectTimersToFireUnder(int policy) {
         EXPECT_TRUE(offender.Join());
       });
     }
+    ExpectBlockedFiberToGoOn();
     // The kernel shares a CPU between the others unasked.
     EXPECT_EQ(GetStats().signals != 0, policy != SCHED_BATCH);
     EXPECT_EQ(Shutdown(), absl::OkStatus());
