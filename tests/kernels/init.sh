@@ -2,7 +2,7 @@
 # A guest's first process. Runs each line of /jobs, a label and a command, and
 # frames its output with lines that guest.sh reads.
 
-export PATH=/bin TERM=dumb TEST_TMPDIR=/tmp
+export PATH=/bin TERM=dumb TEST_TMPDIR=/tmp BATON_TEST_EMULATED=1
 /bin/busybox --install -s /bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys

@@ -106,22 +106,22 @@ test_guest() {
   choose_toolchain
   if [[ $scope != loads ]]; then
     list_jobs >"$scratch/jobs"
-    if $instruction_clock || [[ $arch == arm64 ]]; then
+    if [[ $arch == arm64 ]]; then
       # In real time, an Arm guest stops all of its CPUs at every TLB flush, and
       # on a busy host its tests then time out.
       run_jobs "$scratch/jobs" -accel tcg -icount shift=1,sleep=off -smp "$cpus"
     else
+      # On an instruction clock, QEMU 7.2 never starts a second x86 CPU.
       run_jobs "$scratch/jobs" -accel tcg,thread=multi -smp "$cpus"
     fi
   fi
   if [[ $arch == amd64 && $scope =~ all|loads ]]; then compare_loads; fi
 }
 
-scope=all instruction_clock=false guests=() targets=()
+scope=all guests=() targets=()
 for arg in "$@"; do
   case $arg in
     --quick | --loads) scope=${arg#--} ;;
-    --instruction-clock) instruction_clock=true ;;
     6.1 | 6.12 | arm64) guests+=("$arg") ;;
     //*) scope=targets targets+=("$arg") ;;
     *) die "'$arg' is not a flag, a guest or a Bazel target; see tools/dev help" ;;

@@ -189,6 +189,7 @@ ISOLATED_TEST(IdleSlot, WakesTheNextUntilAllAreBusy) {
 
 ISOLATED_TEST(IdleSlot, IsNotWokenAtEachExchangeOfAPair) {
   if (kThreadSanitizer) GTEST_SKIP() << "under the sanitizer no run is brief";
+  if (Emulated()) GTEST_SKIP() << "under emulation no run is brief";
   constexpr int kExchanges = 10000;
   Start({.slots = 2});
   Channel<int> ball(0);

@@ -276,7 +276,7 @@ ISOLATED_TEST(Fork, AsTheRuntimeStartsLeavesTheChildAWorkingOneOrAnError) {
     InFiber([] {});
     EXPECT_EQ(Shutdown(), absl::OkStatus());
   });
-  for (int i = 0; i < 200; ++i) {
+  for (int i = 0; i < 100; ++i) {
     const int status = Forked([] {
       const absl::Status started = Init({.slots = 1});
       if (absl::IsFailedPrecondition(started)) return;

@@ -119,7 +119,7 @@ TEST(ThreadLimit, LetsAllFibersFinishAndIsNamedOnce) {
   const std::string output = InChild([] {
     SKIP_UNLESS_OK(LimitThreads(60));
     Start({.slots = 2});
-    RunEachOnce(kSanitizer ? 10000 : 100000,
+    RunEachOnce(kSanitizer || Emulated() ? 10000 : 100000,
                 [](int) { baton::SleepFor(absl::Microseconds(100)); });
     EXPECT_GT(GetStats().thread_limit_stalls, 0);
   });

@@ -5,6 +5,7 @@
 #ifndef BATON_TESTS_SUPPORT_RUNTIME_H_
 #define BATON_TESTS_SUPPORT_RUNTIME_H_
 
+#include <cstdlib>
 #include <string>
 #include <utility>
 
@@ -60,6 +61,9 @@ inline constexpr absl::Duration kAges = absl::Hours(1);
 using kernel::kThreadSanitizer;
 inline constexpr bool kSanitizer =
     kThreadSanitizer || kernel::kAddressSanitizer;
+
+// Whether this is an emulated guest, where code runs many times slower.
+inline bool Emulated() { return std::getenv("BATON_TEST_EMULATED") != nullptr; }
 
 template <class F>
 decltype(auto) InFiber(F&& fn) {
