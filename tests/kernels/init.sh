@@ -9,6 +9,10 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 echo +cpu +cpuset +pids >/sys/fs/cgroup/cgroup.subtree_control
+# The kernel patches its scheduler as the first quota is set and the last is
+# dropped. QEMU 7.2 can then run stale code on a busy CPU, and the guest panics.
+mkdir /sys/fs/cgroup/quota
+echo 100000 >/sys/fs/cgroup/quota/cpu.max
 ln -s /proc/self/fd /dev/fd
 ip link set lo up
 ulimit -n 65536
