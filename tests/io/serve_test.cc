@@ -122,7 +122,8 @@ ISOLATED_TEST(Serving, IdleConnectionsHoldNoThread) {
     ASSERT_TRUE(Echoes(client));
   }
   Await([] { return GetStats().started == GetStats().finished + 1; });
-  EXPECT_LT(GetStats().threads, 20);
+  // On a slow machine runs are long, and the slot gathers up to 64 followers.
+  EXPECT_LT(GetStats().threads, Emulated() ? 64 + 20 : 20);
   clients.clear();
   Await([&] { return server.handlers() == 0; });
 }

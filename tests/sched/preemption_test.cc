@@ -333,6 +333,7 @@ absl::Duration EintrLength() {
 }
 
 TEST(Eintr, IsRareWithSignals) {
+  if (Emulated()) GTEST_SKIP() << "the rate depends on a system call's speed";
   Isolated(
       [] {
         if (kThreadSanitizer) GTEST_SKIP() << "the sanitizer defers signals";
