@@ -138,6 +138,8 @@ TEST_P(AnyLockTest, WaitersDoNotCostARunningFiberASwitchEachTime) {
 }
 
 TEST_P(AnyLockTest, AFloodOfTasksTakesFewThreads) {
+  // Long enough that the holder does sleep, and the next task finds it taken.
+  const absl::Duration hold = absl::Microseconds(Emulated() ? 2000 : 100);
   int open = 0;
   int most = 0;
   InFiber([&] {
@@ -146,7 +148,7 @@ TEST_P(AnyLockTest, AFloodOfTasksTakesFewThreads) {
       scope.Spawn([&] {
         most = std::max(most, ++open);
         lock_.Take();
-        baton::SleepFor(absl::Microseconds(100));
+        baton::SleepFor(hold);
         lock_.Give();
         --open;
       });
