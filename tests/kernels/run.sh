@@ -72,7 +72,6 @@ list_jobs() {
 run_jobs() {
   local label command labels
   mapfile -t labels < <(cut -d' ' -f1 "$1")
-  ((${#labels[@]} > 0)) || die "found no test to run"
   build "${labels[@]}"
   new_image
   [[ $arch != amd64 ]] || add_programs bpftool jq pgrep setpriv unshare # For the tracer's test.
@@ -80,6 +79,18 @@ run_jobs() {
   pack_image >"$scratch/initramfs"
   boot "$arch" "$kernel" "$scratch/initramfs" "$scratch/console" "${@:2}"
   results_from_guest "$guest" "$scratch/console" >>"$scratch/results"
+}
+
+# In real time: on an instruction clock, QEMU 7.2 never starts a second x86 CPU.
+# Tracing makes the kernel patch its scheduler. If the CPUs run in parallel, QEMU
+# can then run stale code and the guest panics, so for the tracer they take turns.
+run_x86_jobs() {
+  if grep -v ^//tests/trace: "$1" >"$scratch/some"; then
+    run_jobs "$scratch/some" -accel tcg,thread=multi -smp "$cpus"
+  fi
+  if grep ^//tests/trace: "$1" >"$scratch/some"; then
+    run_jobs "$scratch/some" -accel tcg,thread=single -smp "$cpus"
+  fi
 }
 
 # The guest's clock advances a nanosecond for each instruction. So the host's
@@ -106,13 +117,13 @@ test_guest() {
   choose_toolchain
   if [[ $scope != loads ]]; then
     list_jobs >"$scratch/jobs"
+    [[ -s $scratch/jobs ]] || die "found no test to run"
     if [[ $arch == arm64 ]]; then
       # In real time, an Arm guest stops all of its CPUs at every TLB flush, and
       # on a busy host its tests then time out.
       run_jobs "$scratch/jobs" -accel tcg -icount shift=1,sleep=off -smp "$cpus"
     else
-      # On an instruction clock, QEMU 7.2 never starts a second x86 CPU.
-      run_jobs "$scratch/jobs" -accel tcg,thread=multi -smp "$cpus"
+      run_x86_jobs "$scratch/jobs"
     fi
   fi
   if [[ $arch == amd64 && $scope =~ all|loads ]]; then compare_loads; fi

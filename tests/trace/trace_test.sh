@@ -109,7 +109,9 @@ case_attaches_to_offenders_in_a_pid_namespace() {
 case_works_from_inside_a_pid_namespace() {
   need_bpf
   unshare --pid --fork --mount-proc true || skip "cannot make a pid namespace"
-  unshare --pid --fork --mount-proc "$baton" trace --json -- "$subject" rally 100 >trace.json 2>err
+  # A retake would replace a handoff.
+  BATON_TIME_SLICE=1s unshare --pid --fork --mount-proc \
+    "$baton" trace --json -- "$subject" rally 100 >trace.json 2>err
   holds trace.json '.counts.handoffs >= 100 and .histograms.handoff.count == .counts.handoffs'
 }
 
