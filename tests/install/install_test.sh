@@ -102,8 +102,10 @@ bazel_dep(name = "rules_cc", version = "0.2.14")
 bazel_dep(name = "baton")
 git_override(module_name = "baton", $source)
 END
-  "$BAZEL" version  # Unpacks it.
-  "$checkout/tests/install/registry.sh" "${BAZEL%/bin/*}"/share/bazel/install/*/ "$(bazel_major "$BAZEL")" ../registry
+  # This also unpacks it. conda-forge's Bazel 9 fails on --version.
+  local major
+  major=$("$BAZEL" version | sed -nE 's/^Build label: ([0-9]+)\..*/\1/p')
+  "$checkout/tests/install/registry.sh" "${BAZEL%/bin/*}"/share/bazel/install/*/ "$major" ../registry
   printf '%s\n' "common --registry=file://${PWD%/*}/registry --lockfile_mode=off" "$@" >>.bazelrc
   # Bazel 7 would add its default WORKSPACE, which downloads.
   touch WORKSPACE.bzlmod
