@@ -64,8 +64,7 @@ void PiledUp::Join(Deadline deadline) {
       slot.backlog.Piled(self->kind.load(std::memory_order_relaxed), since_);
   if (lane_ == Admission::kNoLane) return;
   slot_ = &slot;
-  // When it ends, its thread must not start a sibling without admission.
-  self->out_of_turn = true;
+  LeaveChain();
 }
 
 void PiledUp::Leave() {

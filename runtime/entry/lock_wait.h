@@ -33,6 +33,12 @@ inline void ShowAwaited(const void* lock) {
   this_worker->awaited_lock.store(lock, std::memory_order_relaxed);
 }
 
+// When the calling fiber ends, its thread must not go on to a sibling. That
+// would skip admission, and get ahead of those who wait for the lock.
+inline void LeaveChain() {
+  if (this_worker != nullptr) this_worker->out_of_turn = true;
+}
+
 // One spin for a lock. There is none on one CPU, under a quota or in the
 // background, and seldom one on a thread whose spins have lately failed.
 class LockSpin {

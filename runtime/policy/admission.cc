@@ -71,7 +71,10 @@ int Admission::Release(int joins, int64_t now) {
 
 void Admission::NotStarted(Kind kind) {
   const int index = Find(kind);
-  if (index != kNoLane && lanes_[index].started > 0) --lanes_[index].started;
+  if (index == kNoLane) return;
+  Lane& lane = lanes_[index];
+  if (lane.started > 0) --lane.started;
+  lane.pile.NotStarted();
 }
 
 void Admission::BackgroundRunBegan(int64_t now) {

@@ -49,6 +49,10 @@ class PileUp {
     moved_at_ = now;
   }
 
+  // That job has found no thread. Counting it would let the pile grow, and so
+  // leave still more jobs without one.
+  void NotStarted() { started_ = std::max(started_ - 1, 0); }
+
  private:
   bool full() const {
     return size_ - excused_ >=

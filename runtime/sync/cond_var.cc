@@ -71,6 +71,7 @@ void CondVar::Signal() {
   if (!awaited_.load(std::memory_order_relaxed)) return Checkpoint();
   internal::Locked locked(lock_);
   one_at_a_time_ = true;
+  internal::LeaveChain();
   WaitQueue* longest = nullptr;
   do {
     longest = std::ranges::min_element(lines_, {}, &Sleeper::FirstTicket);

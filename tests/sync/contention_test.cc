@@ -138,8 +138,10 @@ TEST_P(AnyLockTest, WaitersDoNotCostARunningFiberASwitchEachTime) {
 }
 
 TEST_P(AnyLockTest, AFloodOfTasksTakesFewThreads) {
-  // Long enough that the holder does sleep, and the next task finds it taken.
-  const absl::Duration hold = absl::Microseconds(Emulated() ? 2000 : 100);
+  // Nothing hands a token to its waiter. If new tasks always took it first, the
+  // pile would stall and be excused again and again, given time.
+  const absl::Duration hold =
+      absl::Microseconds(GetParam() == Way::kToken ? 2000 : 100);
   int open = 0;
   int most = 0;
   InFiber([&] {
@@ -385,6 +387,16 @@ TEST(PileUp, IsLargerIfFewJobsJoinIt) {
   EXPECT_EQ(Fill(some, 10, 1), 10 * PileUp::kSmallest);
   PileUp hardly_any;
   EXPECT_EQ(Fill(hardly_any, 1000, 1), PileUp::kLargest);
+}
+
+TEST(PileUp, IsNoLargerForJobsThatFindNoThread) {
+  PileUp pile;
+  for (int i = 0; i < 100; ++i) {
+    pile.Started(1);
+    pile.NotStarted();
+  }
+  pile.Joined(1);
+  EXPECT_EQ(1 + Fill(pile, 1, 1), PileUp::kSmallest);
 }
 
 TEST(PileUp, GrowsWhileItStandsStillButNotWhileItMovesSlowly) {
