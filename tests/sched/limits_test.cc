@@ -119,8 +119,9 @@ TEST(ThreadLimit, LetsAllFibersFinishAndIsNamedOnce) {
   const std::string output = InChild([] {
     SKIP_UNLESS_OK(LimitThreads(60));
     Start({.slots = 2});
-    RunEachOnce(kSanitizer || Emulated() ? 10000 : 100000,
-                [](int) { baton::SleepFor(absl::Microseconds(100)); });
+    const int fewer = kSanitizer || Emulated() ? 10 : 1;
+    RunEachOnce(100000 / fewer,
+                [&](int) { baton::SleepFor(absl::Microseconds(100 * fewer)); });
     EXPECT_GT(GetStats().thread_limit_stalls, 0);
   });
   if (IsSkipped()) return;
