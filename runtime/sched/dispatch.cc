@@ -197,7 +197,7 @@ void Arrive(Worker& self, bool handed, bool first) {
   Slot& slot = *self.slot;
   self.arrived.store(true, std::memory_order_relaxed);
   // Slow wake-ups would make a pair's runs look long, and keep it on two slots.
-  self.arrived_at = handed && !self.brief ? kernel::Now() : self.run_start;
+  self.arrived_at = handed ? kernel::Now() : self.run_start;
   const bool holds = HoldsSlot(self);
   if (holds) Settle(self, slot);
   if (const int64_t queued_at = std::exchange(self.queued_at, 0)) {
