@@ -145,7 +145,13 @@ ISOLATED_TEST(Retake, LeavesAFiberLooseUntilItWaits) {
     Checkpoint();
     Burn(absl::Milliseconds(2));
     EXPECT_EQ(GetStats().running, 0);
-    ExpectASlotAfter([] { baton::SleepFor(absl::Milliseconds(1)); });
+    ExpectASlotAfter([] {
+      // On a busy CPU the time can be over before the wait begins.
+      const int64_t sleeps = SleepsOfThisThread();
+      while (SleepsOfThisThread() == sleeps) {
+        baton::SleepFor(absl::Milliseconds(1));
+      }
+    });
   });
 }
 
