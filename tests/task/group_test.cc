@@ -250,7 +250,14 @@ ISOLATED_TEST(GroupOnOneSlot, AJoinRunsMembersDepthFirst) {
     group.Join();
     --open;
   };
-  InFiber([&] { descend(4); });
+  // A holder that sleeps, as in a sanitizer's allocator, rightly loses the slot
+  // to another member. Only a walk without that shows the order.
+  uint64_t retakes = 0;
+  do {
+    retakes = GetStats().retakes;
+    open = peak = 0;
+    InFiber([&] { descend(4); });
+  } while (GetStats().retakes != retakes);
   EXPECT_EQ(peak, 5);
 }
 
