@@ -44,13 +44,20 @@ void RunAllAtOnce(
 ISOLATED_TEST(MaxThreads, KeepsFurtherFibersQueued) {
   Start({.slots = 2, .max_threads = 8});
   Peak unfinished;
-  RunEachOnce(300, [&](int) {
-    unfinished.Enter();
-    baton::SleepFor(absl::Microseconds(500));
-    unfinished.Leave();
-  });
+  // Nobody joins them, since a fiber that is joined may exceed the limit.
+  std::atomic<int> left = 300;
+  for (int i = left; i > 0; --i) {
+    Spawn([&] {
+      unfinished.Enter();
+      do {
+        baton::SleepFor(absl::Microseconds(500));
+      } while (GetStats().thread_limit_stalls == 0);
+      unfinished.Leave();
+      --left;
+    }).Detach();
+  }
+  Await([&] { return left == 0; });
   EXPECT_LE(unfinished.value(), 8);
-  EXPECT_GT(GetStats().thread_limit_stalls, 0);
 }
 
 TEST(MaxThreads, IsExceededByAJoinAtOnceAndInSilence) {

@@ -38,11 +38,11 @@ bool IsBlocked(int signal) {
 // Needs one slot. Returns only if a signal can stop a fiber.
 void PreemptByASignal() {
   const uint64_t before = GetStats().preemptions;
-  while (GetStats().preemptions == before) {
+  // A preemption alone is no proof: a fiber also stops at a baton call.
+  while (GetStats().preemptions == before || GetStats().signals == 0) {
     const Hog hog;
     InFiber([] {});
   }
-  EXPECT_GT(GetStats().signals, 0);
 }
 
 std::atomic<int> urgent_signals = 0;
