@@ -272,10 +272,12 @@ ISOLATED_TEST(Fork, AfterShutdownLetsTheChildStartItsOwnRuntime) {
 
 ISOLATED_TEST(Fork, AsTheRuntimeStartsLeavesTheChildAWorkingOneOrAnError) {
   if (kSanitizer) GTEST_SKIP() << "a sanitizer's locks do not survive fork";
-  const Repeater restarts([] {
+  const auto restart = [] {
     InFiber([] {});
     EXPECT_EQ(Shutdown(), absl::OkStatus());
-  });
+  };
+  restart();  // No child can finish a static that another thread has begun.
+  const Repeater restarts(restart);
   for (int i = 0; i < 100; ++i) {
     const int status = Forked([] {
       const absl::Status started = Init({.slots = 1});
