@@ -6,6 +6,7 @@
 #include "runtime/core/runtime.h"
 #include "runtime/core/wake.h"
 #include "runtime/policy/params.h"
+#include "runtime/policy/takeover.h"
 
 namespace baton::internal {
 namespace {
@@ -45,17 +46,20 @@ Hold Hold::Retake(Slot& slot, uint64_t run, const Pulse& pulse) {
   Chaos();
   const Guard guard(slot.loose.lock);
   if (!ToScheduling(slot, run)) return {};
+  Hold hold(slot);
   Worker& holder = *slot.holder.load(kRelaxed);
   holder.long_run.pulse = pulse.Unjudged();
   holder.long_run.first_cpu_time = pulse.cpu_time();
+  holder.long_run.lost_young = LostYoung(
+      hold.now() - slot.run_start.load(kRelaxed), runtime.config->slice);
   slot.loose.Add(holder);
+  slot.counters.Add(Counter::kRetakes);
   holder.state.store(FiberState::kRetaken, kRelaxed);
   // In the modes that stop fibers, it queues for a slot at its next baton call.
   if (runtime.config->stops_fibers()) holder.attention.store(true);
-  slot.counters.Add(Counter::kRetakes);
   BATON_PROBE(retake, holder.id(), slot.index, holder.thread_id(),
               pulse.last() == Pulse::kComputing ? 0 : 1);
-  return Hold(slot);
+  return hold;
 }
 
 uint64_t Hold::NextRun(Slot& slot, Worker& worker, FiberState state) const {

@@ -93,6 +93,7 @@ struct StopRequest {
 struct LongRun {
   Pulse pulse;
   int64_t first_cpu_time = 0;  // Its clock, when it became loose.
+  bool lost_young = false;     // See LostYoung.
   bool computes = false;       // It has been counted as preempted.
   int64_t kernel_slice = 0;    // Zero unless it has been lengthened.
   Slot* counted_on = nullptr;  // Whose backlog counts it as open,

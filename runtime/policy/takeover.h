@@ -62,6 +62,18 @@ constexpr bool WorthDisplacing(const Rivalry& slot) {
   return slot.high_work_waits || (slot.wary && slot.work_waits);
 }
 
+// Whether a run that lost its slot at this age has shown no sign of being long.
+constexpr bool LostYoung(int64_t age, int64_t slice) {
+  return 2 * age < PeriodOf(slice);
+}
+
+// Whether a loose fiber counts as long while it only waits for a CPU. Near
+// saturation many short runs do that, and to withhold their kind would lengthen
+// the queue, and so make more of them wait. Past it, each would cost a thread.
+constexpr bool WaitingCountsAsLong(bool lost_young, bool backlogged) {
+  return !lost_young || backlogged;
+}
+
 // How long a busy holder may leave its sockets unpolled. A high request must
 // not wait there behind a batch of others.
 constexpr int64_t PollInterval(int64_t slice, bool high_in_use) {
@@ -89,6 +101,9 @@ struct Overrun {
   bool wanted = false;   // Its slice is over, and other work is ready.
   bool guarded = false;  // By NoPreempt.
   bool deaf = false;     // It has ignored two signals, or never woken.
+  // Under a real-time policy, it has not had the CPU. A loose fiber may keep it
+  // off, and must stop first.
+  bool shut_out = false;
 };
 
 enum class Verdict { kLeave, kAskToStop, kRetake };
@@ -96,8 +111,8 @@ enum class Verdict { kLeave, kAskToStop, kRetake };
 constexpr Verdict Judge(const Overrun& run, bool stops_fibers) {
   if (run.asleep) return Verdict::kRetake;
   if (!run.wanted) return Verdict::kLeave;
-  return (run.guarded || stops_fibers) && !run.deaf ? Verdict::kAskToStop
-                                                    : Verdict::kRetake;
+  if (run.deaf || !(run.guarded || stops_fibers)) return Verdict::kRetake;
+  return run.shut_out ? Verdict::kLeave : Verdict::kAskToStop;
 }
 
 // The kernel slice of a loose fiber that has used `length` of CPU time: the

@@ -29,7 +29,7 @@ void LeaveLooseSet(Worker& self) {
     slot->backlog.Mistaken(self.long_run.lane);
   }
   self.long_run.pulse = {};
-  self.long_run.computes = false;
+  self.long_run.lost_young = self.long_run.computes = false;
   if (std::exchange(self.long_run.kernel_slice, 0) != 0) {
     kernel::SetKernelSlice(0, kShortKernelSlice);
   }

@@ -25,7 +25,8 @@ void TakePulse(Slot& slot, Sighting& one, Pulse::Reading seen, int64_t now) {
   one.pulse.Take(tid, now, exact);
   if (seen != Pulse::kUnknown || one.pulse.last() == Pulse::kComputing) return;
   if (!one.worker->arrived.load(std::memory_order_relaxed) ||
-      (matters && ProvesRunnable(slot, tid))) {
+      (matters && WaitingCountsAsLong(one.lost_young, slot.backlogged()) &&
+       ProvesRunnable(slot, tid))) {
     one.pulse.Correct();
   }
 }
@@ -50,7 +51,7 @@ Sighting OldestLoose(Slot& slot, Pulse::Reading seen) {
   Worker* worker = slot.loose.oldest(seen);
   if (worker == nullptr) return {};
   return {worker, worker->run.load(std::memory_order_relaxed),
-          worker->long_run.pulse};
+          worker->long_run.pulse, worker->long_run.lost_young};
 }
 
 void JudgeLoose(Slot& slot, Pulse::Reading seen, int most, int64_t now) {

@@ -20,6 +20,7 @@ struct Sighting {
   Worker* worker = nullptr;  // Null if there is none.
   uint64_t run = 0;
   Pulse pulse;
+  bool lost_young = false;
 };
 
 // The one that has gone longest since it was last seen to do that.

@@ -128,6 +128,7 @@ class Watchdog {
       pulse_.Take(holder.thread_id(), now_, decides);
     }
     overrun.asleep = decides && pulse_.last() == Pulse::kAsleep && arrived;
+    overrun.shut_out = config_.real_time && !pulse_.ran();
     if (overrun.asleep || age + slack >= PeriodOf(allowed)) {
       NoteLongRun(slot_, run, now_);
     }
@@ -135,8 +136,6 @@ class Watchdog {
       case Verdict::kLeave:
         return;
       case Verdict::kAskToStop:
-        // It may be kept off its CPU by a loose fiber, which must stop first.
-        if (config_.real_time && !pulse_.ran()) return;
         return Stop(holder, run);
       case Verdict::kRetake:
         Hold hold = Hold::Retake(slot_, run, pulse_);

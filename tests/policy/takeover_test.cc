@@ -59,6 +59,19 @@ TEST(WorthDisplacing, ForALowerClassOnlyAfterAnOverrun) {
   EXPECT_TRUE(WorthDisplacing(slot));
 }
 
+TEST(LostYoung, IsNeverTrueOfARunThatTheWatchdogCallsAnOverrun) {
+  for (const int64_t slice : {kDefaultSlice / 4, kDefaultSlice, kStall}) {
+    EXPECT_TRUE(LostYoung(kBriefRun, slice));
+    EXPECT_FALSE(LostYoung(PeriodOf(slice) - PeriodOf(slice) / 4, slice));
+  }
+}
+
+TEST(WaitingCountsAsLong, ForAYoungRunOnlyBehindALongQueue) {
+  EXPECT_FALSE(WaitingCountsAsLong(/*lost_young=*/true, /*backlogged=*/false));
+  EXPECT_TRUE(WaitingCountsAsLong(/*lost_young=*/true, /*backlogged=*/true));
+  EXPECT_TRUE(WaitingCountsAsLong(/*lost_young=*/false, /*backlogged=*/false));
+}
+
 TEST(PollInterval, IsShorterOnceARequestMayBeHigh) {
   for (const int64_t slice : {kDefaultSlice, kStall}) {
     EXPECT_EQ(PollInterval(slice, false), PeriodOf(slice));
@@ -87,6 +100,14 @@ TEST(Judge, AsksAGuardedFiberOrOneThatIsToBeStoppedUnlessItIsDeaf) {
     run.deaf = true;
     EXPECT_EQ(Judge(run, !guarded), Verdict::kRetake);
   }
+}
+
+TEST(Judge, DoesNotAskAFiberThatCannotHaveTheCpuToAnswer) {
+  Overrun run = {.wanted = true, .shut_out = true};
+  EXPECT_EQ(Judge(run, true), Verdict::kLeave);
+  EXPECT_EQ(Judge(run, false), Verdict::kRetake);
+  run.deaf = true;
+  EXPECT_EQ(Judge(run, true), Verdict::kRetake);
 }
 
 TEST(KernelSlice, GrowsWithTheRunUpToTheLongest) {

@@ -158,7 +158,7 @@ bool Scheduler::EndRun(Fiber& fiber, int64_t ended_at) {
   Slot& slot = *fiber.slot;
   if (now() - fiber.run_start > kPeriod) NoteLongRun(fiber);
   StopCountingAsLong(fiber, ended_at);
-  fiber.noted = fiber.seen = false;
+  fiber.noted = fiber.seen = fiber.lost_young = false;
   if (!fiber.is(kBackground)) fiber.worker->slice = internal::kShortKernelSlice;
   if (slot.run == &fiber) {
     slot.run = nullptr;
@@ -301,9 +301,7 @@ void Scheduler::Contend(Slot& slot, Worker& self, int yields, bool summoned) {
 }
 
 bool Scheduler::LeaveToDrain(Slot& slot) {
-  const size_t queued = slot.normal.ring.size() + slot.normal.woken.size() +
-                        slot.background_jobs.size() + slot.withheld;
-  if (slot.run == nullptr || queued < internal::kFollowers || slot.HasHigh() ||
+  if (slot.run == nullptr || !slot.backlogged() || slot.HasHigh() ||
       now() - slot.loose_slept_at < internal::kLazyPeriod ||
       (slot.contended && std::ranges::count(slot.loose, false, &Fiber::seen) <
                              internal::kFreelyOpen) ||

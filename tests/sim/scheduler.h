@@ -59,6 +59,7 @@ struct Fiber {
   // Of its present run.
   bool noted = false;  // As long.
   bool seen = false;   // As loose.
+  bool lost_young = false;
   int64_t computing_since = 0;
   int64_t pulse_at = 0;
   int64_t pulse = 0;        // Its CPU time then,
@@ -90,6 +91,11 @@ struct Slot {
     return HasHigh() || !normal.empty() || !background.empty();
   }
   bool HasBacklog() const { return withheld != 0 || !background_jobs.empty(); }
+  bool backlogged() const {
+    return normal.ring.size() + normal.woken.size() + background_jobs.size() +
+               withheld >=
+           internal::kFollowers;
+  }
   bool Outranks(const Fiber& fiber) const {
     return !fiber.is(kHigh) &&
            (HasHigh() || (fiber.is(kBackground) && !normal.empty()));

@@ -54,8 +54,11 @@ void Scheduler::RoundOfLoose(Slot& slot) {
     }
     const bool ran = TakePulse(*fiber);
     const bool others_wait = !slot.normal.ring.empty() || slot.HasBacklog();
-    const bool exact = fiber->seen ? many && computed
-                                   : !ran && (others_wait || !fiber->arrived);
+    const bool doubted =
+        !fiber->arrived ||
+        (others_wait &&
+         internal::WaitingCountsAsLong(fiber->lost_young, slot.backlogged()));
+    const bool exact = fiber->seen ? many && computed : !ran && doubted;
     Record(*fiber, exact ? fiber->worker->runnable : ran);
   }
 }
@@ -111,6 +114,8 @@ void Scheduler::Sleep(Slot& slot) {
 }
 
 void Scheduler::Retake(Slot& slot) {
+  slot.run->lost_young =
+      internal::LostYoung(now() - slot.run->run_start, kPeriod);
   AddLoose(*std::exchange(slot.run, nullptr));
 }
 
