@@ -225,6 +225,7 @@ ISOLATED_TEST(Locks, ThatSpinDoNotLivelockOrPileUpThreads) {
   Start({.slots = 2});
   std::atomic<bool> locked = false;
   Peak unfinished;
+  const absl::Time start = absl::Now();
   RunEachOnce(20000, [&](int i) {
     unfinished.Enter();
     while (locked.exchange(true, std::memory_order_acquire)) {
@@ -234,7 +235,10 @@ ISOLATED_TEST(Locks, ThatSpinDoNotLivelockOrPileUpThreads) {
     unfinished.Leave();
   });
   // Fibers that spin prove long too, so a slot pauses long before 50 are open.
-  EXPECT_LE(unfinished.value(), 2 * 50);
+  // But for all it knows they wait for a withheld job, so it goes on opening 16
+  // a second. That counts when other processes take most of the CPU time.
+  const double seconds = absl::ToDoubleSeconds(absl::Now() - start);
+  EXPECT_LE(unfinished.value(), 2 * (50 + 16 * seconds));
 }
 
 ISOLATED_TEST(LongTasks, DoNotPileUpThreads) {
