@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -92,6 +93,9 @@ ISOLATED_TEST(Classes, TreesOfEachResumeDepthFirst) {
 
 ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {
   constexpr int kQueued = 50;
+  // A fiber that slept in a page fault would lose its slot, and with two slots
+  // starting jobs, their order would be the kernel's.
+  setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
   Start({.slots = 2,
          .time_slice = absl::Hours(1),
          .preemption = Preemption::kCooperative});
