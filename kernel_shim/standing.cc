@@ -57,7 +57,7 @@ bool ShiftRealTimePriority(int steps) {
   return attr.real_time() && Apply(0, attr);
 }
 
-bool BecomePrompt() {
+bool BecomePrompt(bool may_be_real_time) {
   Syscall(SYS_prctl, PR_SET_TIMERSLACK, 1);
   SchedAttr attr = AttributesOf(0);
   if (!attr.time_shared()) return ShiftRealTimePriority(1);
@@ -65,7 +65,7 @@ bool BecomePrompt() {
   SchedAttr raised = {
       .size = sizeof raised, .policy = SCHED_FIFO, .priority = 1};
   raised.flags = attr.flags;
-  if (attr.nice <= 0 && Apply(0, raised)) return true;
+  if (may_be_real_time && attr.nice <= 0 && Apply(0, raised)) return true;
   attr.policy = SCHED_OTHER;
   Apply(0, attr);
   return false;

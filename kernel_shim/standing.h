@@ -30,9 +30,10 @@ bool ShiftRealTimePriority(int steps);
 
 // Asks for exact timers, and to preempt threads of the caller's present
 // standing whenever it wakes. True if it is sure to, by a real-time priority
-// above theirs, which takes RLIMIT_RTPRIO or CAP_SYS_NICE. If not, it leaves
-// SCHED_BATCH, whose wake-ups never preempt.
-bool BecomePrompt();
+// above theirs, which takes RLIMIT_RTPRIO or CAP_SYS_NICE, and for a
+// time-shared caller `may_be_real_time`. If not, it leaves SCHED_BATCH, whose
+// wake-ups never preempt.
+bool BecomePrompt(bool may_be_real_time = true);
 
 void YieldCpu();
 

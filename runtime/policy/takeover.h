@@ -21,6 +21,12 @@ constexpr int64_t PeriodOf(int64_t slice) {
   return std::min(slice, kCalmPeriod);
 }
 
+// Whether watchdogs look seldom enough to rank above every ordinary thread on
+// the machine. At that rank, 64 of them on two CPUs took 86% of the time.
+constexpr bool WatchdogsMayBeRealTime(int slots, int cpus, int64_t slice) {
+  return slots * kShortKernelSlice <= cpus * PeriodOf(slice);
+}
+
 // How long a run may compute while work waits. With a long queue, more threads
 // only put off each other's ends: the p99 under overload was five times as
 // high.

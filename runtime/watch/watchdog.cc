@@ -344,7 +344,9 @@ class Watchdog {
 
 void WatchdogMain(void* slot) {
   kernel::NameThisThread("baton-watchdog");
-  kernel::BecomePrompt();
+  const Config& config = *runtime.config;
+  kernel::BecomePrompt(
+      WatchdogsMayBeRealTime(config.slots, config.cpus.Count(), config.slice));
   kernel::SetKernelSlice(0, kShortKernelSlice);
   AdoptBlockCache();
   Watchdog(*static_cast<Slot*>(slot)).Run();

@@ -212,5 +212,13 @@ TEST(Pace, ALongSliceDoesNotDelayNoticingABlockedFiber) {
   EXPECT_LE(Wait(pace, {.now = kStart, .pressing = true}), kCalmPeriod);
 }
 
+TEST(Watchdogs, AreRealTimeOnlyIfTheyLookSeldomEnough) {
+  EXPECT_TRUE(WatchdogsMayBeRealTime(128, 128, kDefaultSlice));
+  EXPECT_TRUE(WatchdogsMayBeRealTime(4, 2, kDefaultSlice));
+  EXPECT_FALSE(WatchdogsMayBeRealTime(16, 2, kDefaultSlice));
+  EXPECT_FALSE(WatchdogsMayBeRealTime(64, 2, kStall));
+  EXPECT_FALSE(WatchdogsMayBeRealTime(2, 2, kBriefRun));
+}
+
 }  // namespace
 }  // namespace baton::internal

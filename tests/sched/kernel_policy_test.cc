@@ -91,5 +91,36 @@ ISOLATED_TEST(KernelPolicy, OfNoThreadRanksBelowTheProcess) {
   }
 }
 
+// Once every watchdog has chosen its policy, which it does before it sleeps.
+int CountRealTimeWatchdogs(int slots) {
+  int real_time = 0;
+  Await([&] {
+    int asleep = real_time = 0;
+    for (const pid_t thread : ThreadIds()) {
+      if (ThreadStatus(thread, "Name") != "baton-watchdog" ||
+          !ThreadStatus(thread, "State").starts_with('S')) {
+        continue;
+      }
+      ++asleep;
+      real_time += sched_getscheduler(thread) == SCHED_FIFO;
+    }
+    return asleep == slots;
+  });
+  return real_time;
+}
+
+TEST(KernelPolicy, OfWatchdogsIsRealTimeUnlessTheyCouldFillACpu) {
+  for (const int slots : {1, 16}) {
+    InChild([&] {
+      if (getpriority(PRIO_PROCESS, 0) > 0) GTEST_SKIP() << "it is nice";
+      SKIP_UNLESS_OK(UsePolicy(SCHED_FIFO));
+      SKIP_UNLESS_OK(UsePolicy(SCHED_OTHER));
+      SetCpus(0, {sched_getcpu()});
+      Start({.slots = slots});
+      EXPECT_EQ(CountRealTimeWatchdogs(slots), slots == 1 ? 1 : 0);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace baton::test

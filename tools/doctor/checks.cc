@@ -208,7 +208,7 @@ Finding CheckPolicy() {
                   "time-shared, so short work preempts a long runner", absence);
   }
   absence.detail = "real-time: the kernel shares no CPU between fibers";
-  if (TryOnThread(kernel::BecomePrompt)) {
+  if (TryOnThread([] { return kernel::BecomePrompt(); })) {
     absence.fallback = "signals, by default at the kernel's tick";
     absence.fix = "set BATON_PREEMPTION=signal, or " + absence.fix;
   } else {
