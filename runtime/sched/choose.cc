@@ -135,11 +135,6 @@ Worker* ContinueChain(Hold& hold, Worker* self, Job* child) {
     child->Unref();
     next = nullptr;
   }
-  if (child != nullptr && child->priority == Priority::kNormal &&
-      slot.queues.HasHigh()) {
-    thread_pool.DeferClaimed(
-        std::exchange(child, {}));  // Not to take a thread.
-  }
   Worker* worker = child != nullptr ? StartClaimed(slot, self, child) : nullptr;
   const Runnable* first = worker != nullptr ? worker : next;
   if (first == nullptr) return nullptr;

@@ -83,6 +83,31 @@ ISOLATED_TEST(Classes, NoneStarvesUnderAFloodOfHigherOnes) {
   stop = true;
 }
 
+ISOLATED_TEST(Classes, NoneStarvesBehindChildrenThatHighWorkPutsOff) {
+  Start({.slots = 1});
+  std::atomic<bool> stop = false;
+  std::atomic<int> children = 0;
+  Scope scope;
+  for (int i = 0; i < 2; ++i) {
+    scope.Spawn(kHigh, [&] {
+      while (!stop) Spawn([] {}).Join();
+    });
+    scope.Spawn([&] {
+      while (!stop) Spawn([&] { ++children; }).Join();
+    });
+  }
+  Await([&] { return children >= 100; });
+  constexpr int kEach = 20;
+  std::atomic<int> ran = 0;
+  for (int i = 0; i < kEach; ++i) {
+    scope.Spawn([&] { ++ran; });
+    scope.Spawn(kBackground, [&] { ++ran; });
+  }
+  Await([&] { return ran == 2 * kEach; });
+  stop = true;
+  EXPECT_EQ(scope.Join(), absl::OkStatus());
+}
+
 ISOLATED_TEST(Classes, TreesOfEachResumeDepthFirst) {
   Start(kInOrder);
   for (const FiberOptions& options : {kHigh, kBackground}) {
