@@ -172,9 +172,10 @@ TEST(HeldOff, PreemptionComesWhenTheOutermostGuardEnds) {
           Checkpoint();
         }
         Burn(absl::Milliseconds(10));
-        EXPECT_EQ(GetStats().preemptions, before.preemptions);
+        const bool held =
+            !other_ran && GetStats().preemptions == before.preemptions;
         // Even a page fault can sleep, and that does cost the slot.
-        EXPECT_TRUE(!other_ran || SleepsOfThisThread() != sleeps ||
+        EXPECT_TRUE(held || SleepsOfThisThread() != sleeps ||
                     GetStats().sentinel_retakes != 0);
       }
       while (!other_ran) Checkpoint();
