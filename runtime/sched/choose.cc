@@ -71,6 +71,13 @@ bool HighIsDeferred() {
   return thread_pool.HasEntry(Priority::kHigh) && thread_pool.HasRoom();
 }
 
+bool HigherIsDeferred(Priority priority) {
+  return (priority != Priority::kHigh &&
+          thread_pool.HasEntry(Priority::kHigh)) ||
+         (priority == Priority::kBackground &&
+          thread_pool.HasEntry(Priority::kNormal));
+}
+
 // The thread comes first here, since a job that is put back loses its place.
 Worker* StartDeferred(Hold& hold, Worker* self) {
   Slot& slot = hold.slot();
@@ -100,7 +107,8 @@ Worker* StartDeferred(Hold& hold, Worker* self) {
 
 Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
   if (entry == nullptr) return nullptr;
-  Worker* worker = thread_pool.HasRoom()
+  // A thread that has appeared since the choice is for whoever goes first.
+  Worker* worker = thread_pool.HasRoom() && !HigherIsDeferred(entry->priority)
                        ? TakeThread(hold.slot(), self, entry->priority)
                        : nullptr;
   if (worker != nullptr) return Start(hold, self, worker, entry);
@@ -189,9 +197,7 @@ Runnable* PopJob(Hold& hold, JobQueue& jobs) {
   return item;
 }
 
-}  // namespace
-
-Worker* Choose(Hold& hold, Worker* self, Job* child) {
+Worker* ChooseInOrder(Hold& hold, Worker* self, Job* child) {
   Slot& slot = hold.slot();
   Worker* worker = ContinueChain(hold, self, child);
   while (worker == nullptr) {
@@ -237,6 +243,26 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
     }
   }
   return worker;
+}
+
+}  // namespace
+
+Worker* Choose(Hold& hold, Worker* self, Job* child) {
+  Slot& slot = hold.slot();
+  if (child == nullptr || child->priority != Priority::kNormal ||
+      !slot.queues.HasHigh() || hold->order.normal_has_turn()) {
+    return ChooseInOrder(hold, self, child);
+  }
+  // There may be only one thread, so the high work takes its own first.
+  Worker* first = ChooseInOrder(hold, self, nullptr);
+  if (HighIsDeferred()) {
+    thread_pool.DeferClaimed(child);
+    return first;
+  }
+  Worker* second = StartClaimed(slot, self, child);
+  if (first == nullptr) return second;
+  if (second != nullptr) PushJoin(slot, second);
+  return first;
 }
 
 Worker* Resolve(Hold& hold, Worker* self, Runnable* item) {

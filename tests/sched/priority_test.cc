@@ -33,14 +33,25 @@ void SpawnEachClass(Scope& scope, Body body) {
   }
 }
 
-ISOLATED_TEST(Classes, StartInOrder) {
-  Start(kInOrder);
+std::string OrderOfStarts() {
   std::string order;
   InFiber([&] {
     Scope scope;
     SpawnEachClass(scope, [&](char letter) { order += letter; });
   });
-  EXPECT_EQ(order, "hhnnbb");
+  return order;
+}
+
+ISOLATED_TEST(Classes, StartInOrder) {
+  Start(kInOrder);
+  EXPECT_EQ(OrderOfStarts(), "hhnnbb");
+}
+
+ISOLATED_TEST(Classes, StartInOrderWithOneThreadBetweenThem) {
+  Options options = kInOrder;
+  options.max_threads = 2;
+  Start(options);
+  EXPECT_EQ(OrderOfStarts(), "hhnnbb");
 }
 
 ISOLATED_TEST(Classes, ResumeInOrder) {
