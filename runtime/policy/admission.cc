@@ -130,12 +130,13 @@ int64_t Admission::OpensAt(const Lane& lane, int joins, int64_t now) const {
   const double gap = lane.background ? std::min(lane.gap, 1.0) : lane.gap;
   const double excess =
       std::max(lane.open / std::sqrt(gap + 1) - kFreelyOpen, 0.0);
+  // Steep, since fibers that share a CPU end late, and more open until one has.
+  const double cube = excess * excess * excess;
   // If none is ending, waiting for that is no use.
   const int64_t longest =
       now - lane.ended_at < kStall ? kStall : kStall / kLeastShare;
-  const auto pause = static_cast<int64_t>(
-      std::min(static_cast<double>(slice_) * excess * excess * excess * excess,
-               static_cast<double>(longest)));
+  const auto pause = static_cast<int64_t>(std::min(
+      static_cast<double>(slice_) * cube * cube, static_cast<double>(longest)));
   // Background jobs take no slot, so they would all leave the lane at once.
   const bool one_by_one = lane.background && lane.withheld != 0;
   return std::max(

@@ -33,7 +33,7 @@ class Batch {
 
  private:
   static constexpr int kJobs = 60;
-  // About five on a quiet machine. It grows as the fourth root of the time that
+  // About five on a quiet machine. It grows as the sixth root of the time that
   // a job takes, so this allows for jobs that take a few hundred times as long.
   static constexpr int kFew = 12;
 
