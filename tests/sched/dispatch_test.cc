@@ -181,7 +181,7 @@ ISOLATED_TEST(IdleSlot, WakesTheNextUntilAllAreBusy) {
   InFiber([&] {
     RunEachOnce(6, [&](int) {
       ++arrived;
-      while (arrived < 6) {
+      while (arrived.load(std::memory_order_relaxed) < 6) {
       }
     });
   });

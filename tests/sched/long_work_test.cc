@@ -39,7 +39,7 @@ class Batch {
 
   void RunLongJob() {
     open_.Enter();
-    while (!short_job_ran_) {
+    while (!short_job_ran_.load(std::memory_order_relaxed)) {
     }
     Burn(absl::Milliseconds(3));
     open_.Leave();
@@ -81,7 +81,8 @@ ISOLATED_TEST(LongBatch, OfEndlessFibersAllStart) {
   Start({.slots = 2});
   std::atomic<int> started = 0;
   RunEachOnce(kFibers, [&](int) {
-    for (++started; started < kFibers;) {
+    // Relaxed, or ThreadSanitizer takes a lock that the loops keep from ++.
+    for (++started; started.load(std::memory_order_relaxed) < kFibers;) {
     }
   });
 }
@@ -103,7 +104,7 @@ ISOLATED_TEST(LongBatch, AtTheThreadLimitDoesNotKeepTheWatchdogAwake) {
   Scope scope;
   for (int i = 0; i < 4 * kThreads; ++i) {
     scope.Spawn([&] {
-      for (++started; !stop;) {
+      for (++started; !stop.load(std::memory_order_relaxed);) {
       }
     });
   }
