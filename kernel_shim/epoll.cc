@@ -108,24 +108,15 @@ Epoll::Events Epoll::Collect(std::span<Event> buffer) {
 }
 
 Epoll::Events Epoll::Wait(std::span<Event> buffer, int64_t timeout_nanos) {
-  timespec timeout = ToTimespec(timeout_nanos);
-  intptr_t count = 0;
-  if (timeout_nanos < 0) {
-    count = TakeEvents(epoll_fd_, buffer, -1);
-  } else if (has_pwait2_.load(std::memory_order_relaxed)) {
-    count = Syscall(SYS_epoll_pwait2, epoll_fd_.load(), buffer.data(),
-                    buffer.size(), &timeout);
-    if (count < 0 && count != -EINTR && IsOpen()) {
-      has_pwait2_.store(false, std::memory_order_relaxed);
-    }
-  } else {
-    // Before Linux 5.11, or under seccomp. epoll_wait counts in milliseconds,
-    // but the set is itself pollable, and ppoll counts in nanoseconds.
+  // epoll_wait counts in milliseconds, and Valgrind does not know epoll_pwait2.
+  // But the set is itself pollable, and ppoll counts in nanoseconds.
+  if (timeout_nanos >= 0) {
     pollfd set{.fd = epoll_fd_, .events = POLLIN, .revents = 0};
-    if (Syscall(SYS_ppoll, &set, 1, &timeout) > 0) {
-      count = TakeEvents(epoll_fd_, buffer);
-    }
+    timespec timeout = ToTimespec(timeout_nanos);
+    Syscall(SYS_ppoll, &set, 1, &timeout);
   }
+  const intptr_t count =
+      TakeEvents(epoll_fd_, buffer, timeout_nanos < 0 ? -1 : 0);
   const Events events = Sort(buffer, count);
   if (events && std::ssize(*events) < count) {
     if (!IsKept(interrupt_fd_)) return std::nullopt;

@@ -63,7 +63,6 @@ class Epoll {
   std::atomic<int> epoll_fd_{-1};
   std::atomic<int> interrupt_fd_{-1};
   std::atomic<bool> interrupted_{false};  // Saves writing to it twice.
-  std::atomic<bool> has_pwait2_{true};
 };
 
 }  // namespace baton::kernel

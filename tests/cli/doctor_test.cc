@@ -44,13 +44,9 @@ test::Outcome RunDoctor(const std::vector<std::string>& args,
 
 TEST(Doctor, NamesTheFallbackForEachRefusedCall) {
   const std::pair<const char*, const char*> cases[] = {
-      {"membarrier", "membarrier"},
-      {"epoll_pwait2", "epoll_pwait2"},
-      {"sched_setaffinity", "pinning"},
-      {"sched_setattr", "short_slices"},
-      {"prctl", "futex_hash"},
-      {"madvise", "light_guards"},
-      {"bpf", "bpf"}};
+      {"membarrier", "membarrier"},      {"sched_setaffinity", "pinning"},
+      {"sched_setattr", "short_slices"}, {"prctl", "futex_hash"},
+      {"madvise", "light_guards"},       {"bpf", "bpf"}};
   for (const auto& each : cases) {
     SCOPED_TRACE(each.first);
     InChild([&] {

@@ -152,7 +152,7 @@ TEST(Poller, LetsItsOneThreadRunHandlers) {
   EXPECT_EQ(Isolated(body), "");
 }
 
-void ExpectExactTimers() {
+ISOLATED_TEST(Poller, TimersAreNeitherEarlyNorRounded) {
   SocketPair pair = TcpPair();
   auto far_off = Spawn([&] { return TryRead(pair.near, kAges); });
   AwaitWaiting(1);
@@ -170,13 +170,6 @@ void ExpectExactTimers() {
   EXPECT_LT(best, 900'000);
   Send(pair.far, "a");
   EXPECT_TRUE(far_off.Join().ok());
-}
-
-ISOLATED_TEST(Poller, TimersAreNeitherEarlyNorRounded) { ExpectExactTimers(); }
-
-ISOLATED_TEST(Poller, NorAreTheyWithoutEpollPwait2) {
-  SKIP_UNLESS_OK(Refuse("epoll_pwait2"));
-  ExpectExactTimers();
 }
 
 // Waits for a quiet tenth of a second. Start-up may fill the first; spinning

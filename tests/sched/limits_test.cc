@@ -211,9 +211,8 @@ void UseEverything() {
 ISOLATED_TEST(Fallback, IsNotNeeded) { UseEverything(); }
 
 TEST(Fallback, ServesWhenASystemCallIsRefused) {
-  for (const char* call :
-       {"membarrier", "epoll_pwait2", "sched_setaffinity", "sched_setattr",
-        "sched_getattr", "timer_create", "prctl"}) {
+  for (const char* call : {"membarrier", "sched_setaffinity", "sched_setattr",
+                           "sched_getattr", "timer_create", "prctl"}) {
     for (const int error : {EPERM, ENOSYS}) {
       SCOPED_TRACE(testing::Message() << call << " fails with " << error);
       Isolated([&] {

@@ -145,18 +145,6 @@ Finding CheckMembarrier() {
        .fix = "use Linux 5.10 or later, and " + Allow("membarrier")});
 }
 
-Finding CheckEpoll() {
-  const intptr_t result = Syscall(SYS_epoll_pwait2, -1);
-  return Unless(
-      result == -EBADF || result == -EINVAL,
-      "one call waits for sockets and timers",
-      {.name = "epoll_pwait2",
-       .detail = Refusal("epoll_pwait2", result),
-       .fallback = "ppoll, then epoll_wait",
-       .cost = "one more system call for a socket's event, at the thread limit",
-       .fix = "use Linux 5.11 or later, and " + Allow("epoll_pwait2")});
-}
-
 Finding CheckProc() {
   return Unless(
       kernel::ThreadProbe().Read(kernel::ThreadId()).has_value(),
@@ -337,8 +325,9 @@ std::vector<Finding> Examine(const std::string& root) {
     }
   }
   findings.insert(findings.end(),
-                  {CheckProc(), CheckRseq(), CheckMembarrier(), CheckEpoll(),
-                   CheckFutexHash(), CheckGuards(), CheckBpf()});
+                  {CheckProc(), CheckRseq(), CheckMembarrier(),
+                   Fine("epoll_pwait2", "not needed"), CheckFutexHash(),
+                   CheckGuards(), CheckBpf()});
   return findings;
 }
 
