@@ -18,7 +18,11 @@ Source Order::Next(const Choices& choices, int64_t now) {
   }
   high_ = !normal_share_.Due(high && normal, slice_, now) && high;
 
-  if (std::exchange(preempted_ran_, false) || !choices.preempted) {
+  // Their wait begins anew only when the rest of their class can run, or they
+  // would be due at each of its turns.
+  const bool rest_waits = high_ && choices.normal.any();
+  if ((!rest_waits && std::exchange(preempted_ran_, false)) ||
+      !choices.preempted) {
     preempted_since_ = now;
   } else if (!high_ && now - preempted_since_ >= kShare * slice_) {
     preempted_ran_ = true;

@@ -1,9 +1,12 @@
 #include "runtime/policy/order.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -218,6 +221,57 @@ TEST_F(OrderTest, PreemptedFibersCountAsNormal) {
   expected.push_back(kPreempted);
   EXPECT_EQ(Choose(choices, kLeastShare + 1, kDefaultSlice), expected);
   EXPECT_EQ(order_.Next({.preempted = true, .background = true}, now_), kNone);
+}
+
+// Has `choices` stay ready, and returns what was chosen once that had gone on
+// for a while. A fiber runs for the length of its class, high first.
+std::set<std::pair<bool, Source>> ChosenInTheLongRun(
+    const Choices& choices, const std::array<int64_t, 3>& lengths) {
+  constexpr int kChoices = 3000;
+  Order order(kDefaultSlice);
+  std::set<std::pair<bool, Source>> chosen;
+  int64_t now = kStall;
+  for (int i = 0; i < kChoices; ++i) {
+    Source source = order.Next(choices, now);
+    if (source == kNone && choices.preempted) {
+      order.ResumedOnSpareTime();
+      source = kPreempted;
+    }
+    const bool high = source != kBackground && order.high();
+    if (i > kChoices / 2) {
+      chosen.emplace(high, source == kOldestJoin ? kNewestJoin : source);
+    }
+    now += lengths[high ? 0 : source == kBackground ? 2 : 1];
+  }
+  return chosen;
+}
+
+TEST(Order, StarvesNoSourceBesideAnyOthers) {
+  constexpr std::pair<bool, Source> kSources[] = {
+      {true, kWoken},       {true, kJobs},       {true, kNewestJoin},
+      {false, kWoken},      {false, kJobs},      {false, kWithheld},
+      {false, kNewestJoin}, {false, kPreempted}, {false, kBackground}};
+  for (unsigned bits = 1; bits < 1U << std::size(kSources); ++bits) {
+    Choices choices;
+    std::set<std::pair<bool, Source>> ready;
+    for (size_t i = 0; i < std::size(kSources); ++i) {
+      if ((bits >> i & 1) == 0) continue;
+      const auto [high, source] = *ready.insert(kSources[i]).first;
+      ClassChoices& of_class = high ? choices.high : choices.normal;
+      if (source < kNewestJoin) of_class.Set(source, true);
+      if (source == kNewestJoin) of_class.joins = 2;
+      if (source == kPreempted) choices.preempted = true;
+      if (source == kBackground) choices.background = true;
+    }
+    for (int shape = 0; shape < 8; ++shape) {
+      const auto length = [&](int bit) {
+        return (shape & bit) != 0 ? 20 * kDefaultSlice : kDefaultSlice / 3;
+      };
+      ASSERT_EQ(ChosenInTheLongRun(choices, {length(1), length(2), length(4)}),
+                ready)
+          << "sources " << bits << ", lengths " << shape;
+    }
+  }
 }
 
 TEST_F(OrderTest, EachClassHasItsOwnTurnsOfJoinsAndQueues) {

@@ -180,6 +180,35 @@ ISOLATED_TEST(High, IsNotWithheldBehindLongJobsOfTheSameCode) {
   EXPECT_LT(started_before_high, kLong);
 }
 
+ISOLATED_TEST(High, AndAPreemptedLoopLeaveTurnsForOtherNormalWork) {
+  Start({.slots = 1, .preemption = Preemption::kCooperative});
+  std::atomic<int> laps = 0;
+  std::atomic<bool> stop = false;
+  Scope scope;
+  scope.Spawn([&] {
+    for (; !stop; Checkpoint()) {
+      Burn(absl::Microseconds(300));
+      ++laps;
+    }
+  });
+  Await([&] { return laps > 0; });
+  for (int i = 0; i < 6; ++i) {
+    scope.Spawn(kHigh, [&] {
+      while (!stop) Spawn([] {}).Join();
+    });
+  }
+  // A job waits for about one lap, unless the system holds it up.
+  int prompt = 0;
+  for (int i = 0; i < 40; ++i) {
+    if (InFiber([&laps, before = laps.load()] { return laps - before < 5; })) {
+      ++prompt;
+    }
+  }
+  stop = true;
+  EXPECT_GE(prompt, 30);
+  EXPECT_EQ(scope.Join(), absl::OkStatus());
+}
+
 ISOLATED_TEST(Background, KeepsNoSlotFromOthers) {
   Start({.slots = 1, .time_slice = absl::Hours(1)});
   std::atomic<bool> started = false;
