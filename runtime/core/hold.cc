@@ -11,8 +11,6 @@
 namespace baton::internal {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
-
 bool ToScheduling(Slot& slot, uint64_t word) {
   return slot.word.compare_exchange_strong(
       word, MakeWord(EpochOf(word), SlotState::kScheduling));

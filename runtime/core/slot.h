@@ -30,6 +30,8 @@
 
 namespace baton::internal {
 
+inline constexpr auto kRelaxed = std::memory_order_relaxed;
+
 enum class SlotState : uint64_t { kIdle, kScheduling, kRunning };
 
 constexpr SlotState StateOf(uint64_t word) { return SlotState{word & 3}; }

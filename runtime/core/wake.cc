@@ -136,7 +136,6 @@ void PassWakeOn(const Slot& slot) {
 }
 
 void NoteLongRun(Slot& slot, uint64_t run, int64_t now) {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
   if (slot.last_long_run.exchange(run, kRelaxed) == run) return;
   if (const int64_t until =
           WaryUntil(slot.last_long_run_at.exchange(now, kRelaxed), now)) {

@@ -24,7 +24,6 @@ BATON_THREAD_LOCAL SpinBudget budget;
 }  // namespace
 
 bool MayPark() {
-  constexpr auto kRelaxed = std::memory_order_relaxed;
   return ParkableWorker() != nullptr &&
          preemption_state.holds.load(kRelaxed) ==
              preemption_state.guards.load(kRelaxed) &&

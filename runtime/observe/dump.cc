@@ -235,16 +235,16 @@ bool AreUnstartedTwins(const DumpEntry& a, const DumpEntry& b) {
          a.detail == b.detail && a.priority == b.priority;
 }
 
-using Escape = absl::FunctionRef<std::string(std::string_view)>;
+using Escaper = absl::FunctionRef<std::string(std::string_view)>;
 
-std::string Label(uint64_t id, const std::string& name, Escape escape) {
+std::string Label(uint64_t id, const std::string& name, Escaper escape) {
   const std::string number = id != 0 ? absl::StrCat("#", id) : "+";
   return name.empty() ? number
                       : absl::StrCat(number, " \"", escape(name), "\"");
 }
 
 // What follows an entry's label.
-std::string Remarks(const DumpEntry& entry, Escape escape) {
+std::string Remarks(const DumpEntry& entry, Escaper escape) {
   std::string text;
   if (entry.priority != "normal")
     absl::StrAppend(&text, " (", entry.priority, ")");

@@ -11,15 +11,15 @@
 namespace baton::internal {
 namespace {
 
-Preemption Mode() { return runtime.config->preemption; }
+Preemption ModeInUse() { return runtime.config->preemption; }
 
 }  // namespace
 
 bool Stopper::Stop(Worker& worker, uint64_t run) {
   worker.run_to_stop.store(run, std::memory_order_relaxed);
   worker.attention.store(true, std::memory_order_release);
-  const bool by_tick = Mode() == Preemption::kTick;
-  if (!by_tick && Mode() != Preemption::kSignal) return false;
+  const bool by_tick = ModeInUse() == Preemption::kTick;
+  if (!by_tick && ModeInUse() != Preemption::kSignal) return false;
   if (run != target_.run) target_ = {.run = run};
 
   const pid_t tid = worker.thread_id();
@@ -48,7 +48,7 @@ bool Stopper::Stop(Worker& worker, uint64_t run) {
 }
 
 int Stopper::CpuToStopFrom(const Worker& worker) {
-  if (Mode() != Preemption::kSignal) return -1;
+  if (ModeInUse() != Preemption::kSignal) return -1;
   const int cpu = CpuOf(worker.placement.load(std::memory_order_relaxed));
   return cpu >= 0 ? cpu : kernel::LastCpu(worker.thread_id());
 }
@@ -74,7 +74,7 @@ bool Stopper::HasOnlyComputed(pid_t tid) {
 
 // False if the thread has run since it was checked.
 bool Stopper::Signal(pid_t tid) {
-  if (Mode() == Preemption::kTick) {
+  if (ModeInUse() == Preemption::kTick) {
     tick_signal_.Arm(tid);
     return true;
   }

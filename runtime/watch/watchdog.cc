@@ -18,8 +18,6 @@
 namespace baton::internal {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
-
 class Watchdog {
  public:
   explicit Watchdog(Slot& slot) : slot_(slot) {}

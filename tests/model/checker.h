@@ -27,6 +27,8 @@
 
 namespace baton::model {
 
+inline constexpr auto kRelaxed = std::memory_order_relaxed;
+
 // The caller's line, for the trace of a failed execution.
 struct Place {
   static Place Here(const char* file = __builtin_FILE(),

@@ -15,7 +15,6 @@ namespace {
 
 using internal::kNever;
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr int64_t kNow = 1;
 constexpr int64_t kLazyLook = 3;
 

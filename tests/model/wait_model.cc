@@ -16,7 +16,7 @@ namespace {
 using internal::DeadlineAccess;
 
 // The real clock never gets there, but a simulated timer may at any point.
-constexpr Deadline kSomeTime = DeadlineAccess::At(internal::kNever - 1);
+constexpr Deadline kSomeDeadline = DeadlineAccess::At(internal::kNever - 1);
 
 // Moving a value is an access that must not race.
 struct Message {
@@ -98,7 +98,7 @@ struct SelectCommitsOneCase : WaitModel {
   void Run(int thread) {
     if (thread < 2) return Offer(thread);
     BeThread();
-    Receive(2, kSomeTime);
+    Receive(2, kSomeDeadline);
     MODEL_CHECK(outcome >= internal::kWaitTimedOut);
   }
 };
@@ -130,11 +130,11 @@ struct TimerRacesWithSend : WaitModel {
     if (thread == 1) {
       BeThread();
       timer_started.Wait();
-      return timers.FireDue(DeadlineAccess::Nanos(kSomeTime));
+      return timers.FireDue(DeadlineAccess::Nanos(kSomeDeadline));
     }
     BeFiber();
     internal::current_node = nullptr;
-    Receive(1, kSomeTime);
+    Receive(1, kSomeDeadline);
     MODEL_CHECK(outcome == 0 || outcome == internal::kWaitTimedOut);
   }
 };
@@ -148,7 +148,7 @@ struct SourceDiesWithItsLastWait : WaitModel {
   void Run(int thread) {
     BeThread();
     if (thread == 0) return channels[0]->Close();
-    Receive(1, kSomeTime);
+    Receive(1, kSomeDeadline);
     if (outcome != 0) Receive(1, {});
     MODEL_CHECK(outcome == 0);
     channels[0].reset();

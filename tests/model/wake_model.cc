@@ -18,7 +18,6 @@ namespace {
 
 using internal::SlotSet;
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr auto kRelease = std::memory_order_release;
 constexpr int kNone = -1;
 

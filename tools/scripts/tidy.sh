@@ -2,8 +2,8 @@
 # Runs clang-tidy on the given sources, with the flags that Bazel compiles them
 # with. A header is checked through the sources that include it.
 #
-# Nearly all of clang-tidy's time goes into library headers, so the sources of
-# a directory are checked as one translation unit. Those that do not compile
+# Nearly all of clang-tidy's time goes into library headers, so many sources
+# are checked as one translation unit. Those that do not compile
 # that way, as when two define the same local name, form the next unit.
 
 set -euo pipefail
@@ -65,6 +65,19 @@ tidy_batch() {
   return "$status"
 }
 
+# Prints the name of a source's unit. That is its top directory, except where
+# macros, operator new or common names would clash with the rest.
+unit_of() {
+  case $1 in
+    runtime/base/* | kernel_shim/*) echo base ;;
+    tests/policy/* | tests/sim/* | tests/sharing/*) echo policy ;;
+    tests/bench/* | tests/cli/* | tests/trace/* | tests/task/*) echo tasks ;;
+    tests/compat/* | tests/model/*) echo "${1%/*}" ;;
+    bpf/*) echo tools ;;
+    *) echo "${1%%/*}" ;;
+  esac
+}
+
 # Named one by one, since //... leaves out manual targets.
 # The heavy libraries of test-slow need be there only to check its own sources.
 scope='//... - //tests/adapters/slow/...'
@@ -92,7 +105,7 @@ for source in "$@"; do
       elif [[ $source == *.c ]]; then
         batches[$source]=$source
       else
-        batches[${source%/*}]+=" $source"
+        batches[$(unit_of "$source")]+=" $source"
       fi
       ;;
   esac
@@ -103,10 +116,10 @@ run_bazel build --noshow_progress --show_result=0 \
   --output_groups=compilation_prerequisites_INTERNAL_ "${targets[@]}"
 cd "$(run_bazel info execution_root)"
 
-for batch in "${batches[@]}"; do
+# The largest first, so that the CPUs finish together.
+while read -ra sources; do
   while (($(jobs -pr | wc -l) >= $(nproc))); do wait -n || true; done
-  read -ra sources <<<"$batch"
-  tidy_batch "${sources[@]}" || touch "$scratch/failed" &
-done
+  tidy_batch "${sources[@]:1}" || touch "$scratch/failed" &
+done < <(printf '%s\n' "${batches[@]}" | awk '{print NF, $0}' | sort -rn)
 wait
 [[ ! -e $scratch/failed ]]

@@ -34,7 +34,7 @@ void BecomeSchedIdle() {
 }
 
 // Computes for ever, and adds the CPU time that it gets to `total`.
-[[noreturn]] void Loop(std::atomic<int64_t>& total, int64_t spins) {
+[[noreturn]] void ComputeForever(std::atomic<int64_t>& total, int64_t spins) {
   const pid_t self = gettid();
   for (int64_t counted = kernel::ThreadCpuTime(self);;) {
     Spin(spins);
@@ -58,12 +58,12 @@ absl::StatusOr<Sample> MeasureBeside(Loops loops, ServerModel model,
     for (int i = 0; i < kLoopsPerCpu && loops != Loops::kNone; ++i) {
       if (loops == Loops::kFibers) {
         Spawn({.priority = Priority::kBackground}, [&] {
-          Loop(total, spins);
+          ComputeForever(total, spins);
         }).Detach();
       } else {
         std::thread([&] {
           BecomeSchedIdle();
-          Loop(total, spins);
+          ComputeForever(total, spins);
         }).detach();
       }
     }
