@@ -104,7 +104,6 @@ class StatsReader {
       if (StateOf(word) == SlotState::kIdle) ++stats.idle_slots;
     }
     stats.spinners = SlotCount(layout_.runtime.spinners);
-    stats.threads = memory_.Load(runtime_, layout_.runtime.threads);
     stats.unstarted = stats.spawned - std::min(stats.spawned, stats.started);
     ForEachWorker(layout_, memory_, [&](uint64_t worker) {
       switch (FiberState(memory_.Load(worker, layout_.worker.state))) {
@@ -130,6 +129,11 @@ class StatsReader {
           break;
       }
     });
+    // A new thread can be carrying a fiber before its creator has counted it.
+    stats.threads =
+        std::max<uint64_t>(memory_.Load(runtime_, layout_.runtime.threads),
+                           stats.running + stats.runnable + stats.waiting +
+                               stats.blocked + stats.computing);
   }
 
   const Layout& layout_;
