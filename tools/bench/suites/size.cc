@@ -1,6 +1,7 @@
 // The suites about having many fibers: memory and growth.
 
 #include <atomic>
+#include <cstdlib>
 #include <functional>
 #include <string>
 #include <utility>
@@ -20,9 +21,13 @@ constexpr int kQueuedTasks = 200'000;
 constexpr int kWaitingTasks = 2000;
 
 // Runs a row in a fiber on one slot that nothing takes from it, so that what it
-// spawns stays queued.
+// spawns stays queued. A watchdog would, if the fiber slept in a page fault.
 Row::Run Undisturbed(Row::Run run) {
-  return InFiber(std::move(run), {.slots = 1, .time_slice = absl::Hours(1)});
+  return [in_fiber = InFiber(std::move(run),
+                             {.slots = 1, .time_slice = absl::Hours(1)})] {
+    setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
+    return in_fiber();
+  };
 }
 
 // What `allocate` adds to the process for each of `count` things.
