@@ -34,7 +34,7 @@ TEST(EndOfMain, LeavesTheProcessToEndWithItsLastTask) {
 TEST(Memcheck, FindsNothing) {
   EXPECT_EQ(Subject("work",
                     "valgrind --quiet --error-exitcode=1 --fair-sched=yes "
-                    "--leak-check=full --read-inline-info=no"),
+                    "--leak-check=full --read-inline-info=no --vgdb=no"),
             "36!");
 }
 
