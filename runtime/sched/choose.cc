@@ -71,9 +71,11 @@ bool HighIsDeferred() {
   return thread_pool.HasEntry(Priority::kHigh) && thread_pool.HasRoom();
 }
 
-bool HigherIsDeferred(Priority priority) {
-  return (priority != Priority::kHigh &&
-          thread_pool.HasEntry(Priority::kHigh)) ||
+// Whether a job of a higher class, or a child that is being joined, has the
+// better claim to the next thread.
+bool BetterIsDeferred(Priority priority) {
+  if (priority == Priority::kHigh) return false;
+  return thread_pool.has_claimed() || thread_pool.HasEntry(Priority::kHigh) ||
          (priority == Priority::kBackground &&
           thread_pool.HasEntry(Priority::kNormal));
 }
@@ -108,7 +110,7 @@ Worker* StartDeferred(Hold& hold, Worker* self) {
 Worker* StartAdmitted(Hold& hold, Worker* self, Job* entry) {
   if (entry == nullptr) return nullptr;
   // A thread that has appeared since the choice is for whoever goes first.
-  Worker* worker = thread_pool.HasRoom() && !HigherIsDeferred(entry->priority)
+  Worker* worker = thread_pool.HasRoom() && !BetterIsDeferred(entry->priority)
                        ? TakeThread(hold.slot(), self, entry->priority)
                        : nullptr;
   if (worker != nullptr) return Start(hold, self, worker, entry);
