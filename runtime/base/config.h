@@ -32,9 +32,9 @@ struct Config {
   bool system_thread_limit = false;  // It was a limit of the system's.
   size_t stack_size = 0;
   bool may_spin = false;  // Spinning neither holds up work nor uses up a quota.
-  bool real_time = false;  // Under SCHED_FIFO or SCHED_RR.
-  bool watchdog = true;    // Tests of the other mechanisms turn its looks off.
-  kernel::CpuSet cpus;     // The caller's.
+  bool real_time = false;       // Under SCHED_FIFO or SCHED_RR.
+  bool watchdog = true;         // Tests turn off its looks, and all retakes.
+  kernel::CpuSet cpus;          // The caller's.
   std::optional<double> quota;  // In CPUs.
 };
 

@@ -57,9 +57,9 @@ bool LeaveToDrain(Slot& slot, pid_t holder, int64_t now) {
 
 // Takes the slot from `run` for the caller, which is an idle worker.
 Hold Displace(Slot& slot, uint64_t run) {
-  if (StateOf(run) != SlotState::kRunning) return {};
-  Worker& holder = *slot.holder.load(std::memory_order_acquire);
   const Config& config = *runtime.config;
+  if (StateOf(run) != SlotState::kRunning || !config.watchdog) return {};
+  Worker& holder = *slot.holder.load(std::memory_order_acquire);
   const pid_t tid = holder.thread_id();
   if (!MayDisplace(config.stops_fibers(), IsGuarded(holder), config.slice) &&
       (!holder.arrived.load(std::memory_order_relaxed) ||

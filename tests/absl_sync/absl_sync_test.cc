@@ -35,7 +35,7 @@ void ExpectToPark(absl::FunctionRef<void()> wait,
 }
 
 ISOLATED_TEST(AbslSync, EachWaitParksItsFiber) {
-  Start(kInOrder);
+  StartInOrder();
   absl::Mutex mutex;
   auto held = std::make_unique<absl::MutexLock>(&mutex);
   ExpectToPark([&] { const absl::MutexLock lock(&mutex); },

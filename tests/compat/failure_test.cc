@@ -311,7 +311,7 @@ TEST(EachFailure, OfSocketsAndServe) {
 
 // Long enough for the spawner to want new threads, and to review the CPUs.
 ISOLATED_TEST(OutOfMemory, DelaysNewThreadsAndEndsNothing) {
-  Start(kInOrder);
+  Start(kUnsliced);
   Notification short_of_memory;
   WaitGroup all(30);
   Scope scope;

@@ -114,7 +114,7 @@ ISOLATED_TEST(Serving, NeverRunsAHandlerTwiceAtOnceOrForNothing) {
 }
 
 ISOLATED_TEST(Serving, IdleConnectionsHoldNoThread) {
-  Start(kInOrder);
+  Start(kUnsliced);
   TestServer server(Echo);
   std::vector<Socket> clients(400);
   for (Socket& client : clients) {
@@ -129,7 +129,7 @@ ISOLATED_TEST(Serving, IdleConnectionsHoldNoThread) {
 }
 
 ISOLATED_TEST(Serving, ARequestCostsOneReadAndOneWrite) {
-  Start(kInOrder);
+  Start(kUnsliced);
   constexpr int kClients = 100;
   constexpr int kRounds = 10;
   std::atomic<int> left = 0;

@@ -200,7 +200,7 @@ ISOLATED_TEST(Sockets, AFailedAdoptLeavesTheDescriptorAlone) {
 }
 
 ISOLATED_TEST(Sockets, ReadinessBeatsTheDeadlineAndCancellationBeatsBoth) {
-  Start(kInOrder);  // So that nothing polls while the fiber runs.
+  StartInOrder();  // So that nothing polls while the fiber runs.
   SocketPair pair = TcpPair();
   InFiber([&] {
     EXPECT_TRUE(absl::IsDeadlineExceeded(TryRead(pair.near, kNow)));
@@ -321,7 +321,7 @@ ISOLATED_TEST(Sockets, AResetFailsTheReaderAndTheWriter) {
 
 // In each case one edge announces more than one read can take.
 ISOLATED_TEST(Sockets, AShortReadHidesNothing) {
-  Start(kInOrder);
+  Start(kUnsliced);
   InFiber([] {
     SocketPair ended = TcpPair();
     Send(ended.far, "last");

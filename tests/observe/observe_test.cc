@@ -36,7 +36,7 @@ ISOLATED_TEST(Stats, DoNotStartTheRuntime) {
 }
 
 ISOLATED_TEST(Stats, CountFibersByState) {
-  test::Start(test::kInOrder);
+  test::StartInOrder();
   InFiber([] {
     Notification go;
     std::atomic<bool> unblock = false;
@@ -62,7 +62,7 @@ ISOLATED_TEST(Stats, CountFibersByState) {
 }
 
 ISOLATED_TEST(Stats, TotalsOutliveShutdown) {
-  test::Start(test::kInOrder);
+  test::StartInOrder();
   InFiber([] {
     Scope scope;
     for (int i = 0; i < 320; ++i) scope.Spawn([] {});
@@ -81,7 +81,7 @@ ISOLATED_TEST(Stats, TotalsOutliveShutdown) {
 }
 
 ISOLATED_TEST(Dump, ShowsTheTree) {
-  test::Start(test::kInOrder);
+  test::StartInOrder();
   const std::string dump =
       Spawn({.name = "top"}, [] {
         Fiber<bool> sleeper = Spawn(

@@ -34,7 +34,7 @@ uint64_t Count(const QueueWaitHistogram& waits) {
 }
 
 ISOLATED_TEST(Waits, CountFromTheSpawnAndThenStandStill) {
-  Start(kInOrder);
+  StartInOrder();
   EXPECT_EQ(QueueWait(), absl::ZeroDuration());
   EXPECT_FALSE(Overloaded());
   InFiber([] {

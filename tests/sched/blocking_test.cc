@@ -238,7 +238,7 @@ TEST(Retake, OfFibersThatThenComputeHoldsUpNobody) {
 }
 
 ISOLATED_TEST(Region, GivesUpTheSlotEvenIfTheFiberComputes) {
-  Start(kInOrder);
+  StartInOrder();
   InFiber([] {
     std::atomic<bool> ran = false;
     const Fiber<> other = Spawn([&] { ran = true; });
@@ -273,7 +273,7 @@ ISOLATED_TEST(Region, NestsAndAllowsBatonCallsAndGivesUpThePin) {
 }
 
 ISOLATED_TEST(Region, EndsOnlyWhenASlotIsFree) {
-  Start(kInOrder);
+  StartInOrder();
   std::atomic<bool> holding = false;
   std::atomic<bool> left = false;
   InFiber([&] {

@@ -35,10 +35,8 @@ void SpinUntil(const std::atomic<bool>& flag) {
 
 ISOLATED_TEST(Batches, MakeNoSystemCallOrHandoffPerFiber) {
   constexpr int kFibers = 50000;
-  // A watchdog would add calls in proportion to the time that this takes.
-  setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
   SKIP_UNLESS_OK(CountSystemCalls());
-  Start(kInOrder);
+  StartInOrder();
   InFiber([] {
     const auto batch = [] { RunEachOnce(kFibers / 10, [](int) {}); };
     batch();  // These two grow the heap, a page a call.
@@ -53,7 +51,7 @@ ISOLATED_TEST(Batches, MakeNoSystemCallOrHandoffPerFiber) {
 }
 
 ISOLATED_TEST(Batches, TakeNoThreadUntilTheyStart) {
-  Start(kInOrder);
+  StartInOrder();
   InFiber([] { RunEachOnce(20000, [](int) {}); });
   EXPECT_LE(GetStats().threads_created, 32);
 }
@@ -67,7 +65,7 @@ ISOLATED_TEST(Batches, ArePushedThroughRseq) {
 }
 
 ISOLATED_TEST(Requests, StartInTheOrderOfTheirArrival) {
-  Start(kInOrder);
+  StartInOrder();
   std::atomic<bool> running = false;
   std::atomic<bool> all_queued = false;
   const Fiber<> gate = Spawn([&] {
@@ -97,14 +95,14 @@ void Descend(int depth, Peak& unfinished) {
 
 ISOLATED_TEST(DepthFirst, ABinaryTreeHoldsThreadsInProportionToItsDepth) {
   constexpr int kDepth = 13;
-  Start(kInOrder);
+  StartInOrder();
   Peak unfinished;
   InFiber([&] { Descend(kDepth, unfinished); });
   EXPECT_LE(unfinished.value(), 4 * kDepth);
 }
 
 ISOLATED_TEST(DepthFirst, SiblingsShareOneHandoff) {
-  Start(kInOrder);
+  StartInOrder();
   EXPECT_EQ(InFiber([] { return CountLeaves(4, 10); }), 10000);
   // One to the first child and one back, for each of the 1,111 parents.
   EXPECT_LE(GetStats().handoffs, 3 * 1111);

@@ -43,19 +43,19 @@ std::string OrderOfStarts() {
 }
 
 ISOLATED_TEST(Classes, StartInOrder) {
-  Start(kInOrder);
+  StartInOrder();
   EXPECT_EQ(OrderOfStarts(), "hhnnbb");
 }
 
 ISOLATED_TEST(Classes, StartInOrderWithOneThreadBetweenThem) {
-  Options options = kInOrder;
+  Options options = kUnsliced;
   options.max_threads = 2;
-  Start(options);
+  StartInOrder(options);
   EXPECT_EQ(OrderOfStarts(), "hhnnbb");
 }
 
 ISOLATED_TEST(Classes, ResumeInOrder) {
-  Start(kInOrder);
+  StartInOrder();
   std::string order;
   InFiber([&] {
     Notification go;
@@ -120,7 +120,7 @@ ISOLATED_TEST(Classes, NoneStarvesBehindChildrenThatHighWorkPutsOff) {
 }
 
 ISOLATED_TEST(Classes, TreesOfEachResumeDepthFirst) {
-  Start(kInOrder);
+  StartInOrder();
   for (const FiberOptions& options : {kHigh, kBackground}) {
     EXPECT_EQ(Spawn(options, [] { return CountLeaves(3, 10); }).Join(), 1000);
   }
@@ -129,12 +129,9 @@ ISOLATED_TEST(Classes, TreesOfEachResumeDepthFirst) {
 
 ISOLATED_TEST(High, GoesAheadOfWhatAnotherSlotHasQueued) {
   constexpr int kQueued = 50;
-  // A fiber that slept in a page fault would lose its slot, and with two slots
-  // starting jobs, their order would be the kernel's.
-  setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
-  Start({.slots = 2,
-         .time_slice = absl::Hours(1),
-         .preemption = Preemption::kCooperative});
+  StartInOrder({.slots = 2,
+                .time_slice = absl::Hours(1),
+                .preemption = Preemption::kCooperative});
   std::atomic<int> step = 0;
   std::atomic<int> normal_runs = 0;
   std::atomic<int> ran_before_high = -1;

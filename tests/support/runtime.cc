@@ -37,7 +37,7 @@ std::string Isolated(absl::FunctionRef<void()> body, absl::Duration timeout) {
 
 void RuntimeTest::SetUp() {
   alarm(absl::ToInt64Seconds(kHangTimeout));
-  Start(options_);
+  start_(options_);
 }
 
 void RuntimeTest::TearDown() {
@@ -47,6 +47,12 @@ void RuntimeTest::TearDown() {
 
 void Start(const Options& options) {
   ASSERT_EQ(Init(options), absl::OkStatus());
+}
+
+void StartInOrder(const Options& options) {
+  setenv("BATON_INTERNAL_NO_WATCHDOG", "1", 1);
+  Start(options);
+  unsetenv("BATON_INTERNAL_NO_WATCHDOG");
 }
 
 void Await(absl::FunctionRef<bool()> condition) {

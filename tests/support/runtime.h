@@ -35,25 +35,32 @@ absl::Status ChooseUser();
 std::string Isolated(absl::FunctionRef<void()> body,
                      absl::Duration timeout = kHangTimeout);
 
+// Init, which must succeed.
+void Start(const Options& options = {});
+
+// One slot and no preemption: a fiber runs until it waits, yields or blocks.
+inline constexpr Options kUnsliced = {.slots = 1,
+                                      .time_slice = absl::Hours(1),
+                                      .preemption = Preemption::kCooperative};
+
+// Starts a runtime whose fibers keep their slots even when they block. Any may
+// do so unawares, in a page fault or in a sanitizer's allocator.
+void StartInOrder(const Options& options = kUnsliced);
+
 // Init before each test and Shutdown after it, in this process. SIGALRM ends a
 // test that hangs.
 class RuntimeTest : public testing::Test {
  protected:
-  explicit RuntimeTest(const Options& options = {}) : options_(options) {}
+  explicit RuntimeTest(const Options& options = {},
+                       void (*start)(const Options&) = &Start)
+      : options_(options), start_(start) {}
   void SetUp() override;
   void TearDown() override;
 
  private:
   const Options options_;
+  void (*const start_)(const Options&);
 };
-
-// Init, which must succeed.
-void Start(const Options& options = {});
-
-// One slot and no preemption: a fiber runs until it waits, yields or blocks.
-inline constexpr Options kInOrder = {.slots = 1,
-                                     .time_slice = absl::Hours(1),
-                                     .preemption = Preemption::kCooperative};
 
 // A wait this long ends only for another reason.
 inline constexpr absl::Duration kAges = absl::Hours(1);

@@ -19,7 +19,7 @@ inline constexpr absl::Duration kPoll = absl::ZeroDuration();
 // One fiber runs at a time, until it waits.
 class InOrderTest : public RuntimeTest {
  protected:
-  InOrderTest() : RuntimeTest(kInOrder) {}
+  InOrderTest() : RuntimeTest(kUnsliced, &StartInOrder) {}
 };
 
 // From a fiber of an InOrderTest: spawns `fn` and runs it up to its first wait.

@@ -92,7 +92,7 @@ ISOLATED_TEST(Cancellation, EndsAWaitAndEveryLaterOne) {
 }
 
 ISOLATED_TEST(Cancellation, BeforeTheStartStillRunsTheFiber) {
-  Start(kInOrder);
+  StartInOrder();
   InFiber([] {
     Fiber<bool> child = Spawn([] { return !baton::SleepFor(kAges); });
     child.Cancel();
@@ -239,7 +239,7 @@ ISOLATED_TEST(Expiry, EndsTheWaitsOfAllDescendantsAndIsNeverEarly) {
 }
 
 ISOLATED_TEST(Expiry, IsSeenByAFiberThatNeverWaits) {
-  Start(kInOrder);
+  Start(kUnsliced);
   Spawn({.deadline = absl::Milliseconds(2)}, [] {
     while (!Cancelled()) {
     }

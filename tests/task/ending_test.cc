@@ -72,7 +72,7 @@ ISOLATED_TEST(ThreadExit, CancelEndsABlockedFiber) {
 }
 
 ISOLATED_TEST(ThreadExit, APendingCancelDoesNotReachTheNextFiber) {
-  Start(kInOrder);
+  StartInOrder();
   InFiber([] {
     Fiber<int> cancelled =
         Spawn([] { return pthread_cancel(pthread_self()) + 1; });
@@ -128,7 +128,7 @@ TEST(ThrowSite, IsOnTheStackWhenNobodyCouldCatch) {
             }).exit_code,
             kAtThrowSite);
   EXPECT_EQ(RunChild([] {
-              Start(kInOrder);
+              StartInOrder();
               InFiber([] {
                 Spawn(ThrowFromAFrame).Detach();
                 baton::SleepFor(kAges);

@@ -238,7 +238,7 @@ TEST_F(GroupTest, ADumpShowsNeitherShardsNorEndedMembers) {
 }
 
 ISOLATED_TEST(GroupOnOneSlot, AJoinRunsMembersDepthFirst) {
-  Start(kInOrder);
+  StartInOrder();
   int open = 0;
   int peak = 0;
   const std::function<void(int)> descend = [&](int depth) {
@@ -250,14 +250,7 @@ ISOLATED_TEST(GroupOnOneSlot, AJoinRunsMembersDepthFirst) {
     group.Join();
     --open;
   };
-  // A holder that sleeps, as in a sanitizer's allocator, rightly loses the slot
-  // to another member. Only a walk without that shows the order.
-  uint64_t retakes = 0;
-  do {
-    retakes = GetStats().retakes;
-    open = peak = 0;
-    InFiber([&] { descend(4); });
-  } while (GetStats().retakes != retakes);
+  InFiber([&] { descend(4); });
   EXPECT_EQ(peak, 5);
 }
 

@@ -146,7 +146,7 @@ ISOLATED_TEST(Names, TasksShareTheirExecutorsName) {
 }
 
 ISOLATED_TEST(Names, SetFiberNameLastsUntilTheFiberEnds) {
-  Start(kInOrder);
+  StartInOrder();
   SetFiberName("nobody");
   Executor executor({.max_concurrency = 1, .name = "pool"});
   executor
@@ -174,7 +174,7 @@ InheritedLocal<std::shared_ptr<int>> span;
 std::string Request() { return *request; }
 
 ISOLATED_TEST(Inheritance, AChildStartsWithItsSpawnersValueAtTheSpawn) {
-  Start(kInOrder);
+  StartInOrder();
   EXPECT_EQ(InFiber(Request), "none");
   *request = "main";
   InFiber([] {
