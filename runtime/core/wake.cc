@@ -48,12 +48,13 @@ void WakeWatchdog(Slot& slot) {
 }
 
 bool Summon(Slot& slot) {
-  if (slot.summoned.load() || slot.summoned.exchange(true)) return true;
+  if (slot.summoned.load()) return true;
   Worker* worker = thread_pool.Take(slot);
-  if (worker == nullptr) {
-    slot.summoned.store(false);
-    return false;
-  }
+  Chaos();
+  if (worker == nullptr) return false;
+  // Only now, since whoever sees it counts on a worker. Two callers that race
+  // each send one, which does no harm.
+  slot.summoned.store(true);
   worker->slot = &slot;
   worker->errand = Worker::Errand::kCoverSlot;
   Place(*worker, slot);

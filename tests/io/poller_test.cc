@@ -18,9 +18,23 @@
 #include "gmock/gmock.h"
 #include "kernel_shim/clock.h"
 #include "kernel_shim/epoll.h"
+#include "runtime/base/check.h"
 #include "tests/io/sockets.h"
 #include "tests/support/confine.h"
 #include "tests/support/threads.h"
+
+namespace baton::internal {
+namespace {
+
+std::atomic<bool> slow_steps = false;
+
+}  // namespace
+
+void ChaosPoint() {
+  if (slow_steps && kernel::Now() % 3 == 0) usleep(500);
+}
+
+}  // namespace baton::internal
 
 namespace baton::test {
 namespace {
@@ -121,6 +135,13 @@ void ExpectEchoesWithEveryThreadTaken(int slots, int readers, int others,
 TEST(Poller, ServesWithOneThread) {
   ExpectEchoesWithEveryThreadTaken(1, 1, 0);
   ExpectEchoesWithEveryThreadTaken(3, 1, 0);
+}
+
+// A watchdog must not count on a summons that is about to find no thread.
+TEST(Poller, ServesWithOneThreadWhileSummonsesAreSlowToFail) {
+  internal::slow_steps = true;
+  for (int i = 0; i < 30; ++i) ExpectEchoesWithEveryThreadTaken(3, 1, 0);
+  internal::slow_steps = false;
 }
 
 TEST(Poller, ServesWhileAllThreadsWaitBlockOrCompute) {

@@ -213,9 +213,8 @@ class Slots {
     int idle = FindIdle(slot);
     if (idle == kNone && IsIdle(slot)) idle = slot;
     if (idle == kNone || slots_[idle].summoned.load()) return;
-    if (!slots_[idle].summoned.exchange(true)) {
-      summonses_[ThisThread()] |= 1U << idle;
-    }
+    slots_[idle].summoned.store(true);
+    summonses_[ThisThread()] |= 1U << idle;
   }
 
   void AlertWatchdog(int slot) {
