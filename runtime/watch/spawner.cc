@@ -151,6 +151,7 @@ class Spawner {
     hash_thread_.Join();
     helpers.store(0);
     StopWatchdogs();
+    cpu_watch_ = {};
     for (kernel::Permit pause; Threads() != 0;) {
       CollectExited();
       RecallFollowers([](const Slot&) { return 0; });

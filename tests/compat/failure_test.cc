@@ -309,6 +309,23 @@ TEST(EachFailure, OfSocketsAndServe) {
                                       "epoll_ctl", "recvfrom", "sendto"});
 }
 
+// The trials above count on this, since a busy machine stretches them.
+TEST(Shutdown, LeavesNoMoreAfterAReviewOfTheCpus) {
+  const auto remains_after = [](int naps) {
+    return InChild([naps] {
+      std::thread([naps] {
+        Start({.slots = 1});
+        for (int i = 0; i < naps; ++i) InFiber([] { usleep(10'000); });
+        EXPECT_EQ(Shutdown(), absl::OkStatus());
+      }).join();
+      std::fprintf(stderr, "%s\n", Remains().c_str());
+    });
+  };
+  char brief[128] = {};  // Not a block, for the second child to inherit.
+  remains_after(1).copy(brief, sizeof brief - 1);
+  EXPECT_EQ(remains_after(70), brief);
+}
+
 // Long enough for the spawner to want new threads, and to review the CPUs.
 ISOLATED_TEST(OutOfMemory, DelaysNewThreadsAndEndsNothing) {
   Start(kUnsliced);
