@@ -149,7 +149,7 @@ int CpuWatch::Apply() {
     for (int i = WatchdogCount(); i <= stuck->index; ++i) {
       Reset(*runtime.all_slots[i], config_, 0);
     }
-    StartWatchdogs(stuck->index + 1);
+    if (const int failure = StartWatchdogs(stuck->index + 1)) return failure;
   }
   return error;
 }
