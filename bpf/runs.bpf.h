@@ -86,10 +86,10 @@ static __always_inline bool stack_is_due(struct hit* hit,
 
 // For the current thread, which is about to sleep or wait.
 static __always_inline void take_call_stack(struct hit* hit, __u32 tid,
-                                            struct baton_thread* thread) {
+                                            struct baton_thread* thread,
+                                            bool holds_slot) {
   struct baton_culprit* call = &thread->blocking_call;
-  call->offence =
-      thread->run_began_ns ? BATON_BLOCKING_CALL : BATON_SLOTLESS_CALL;
+  call->offence = holds_slot ? BATON_BLOCKING_CALL : BATON_SLOTLESS_CALL;
   copy_name(call->name, thread->name);
   take_stack(hit, &call->stack);
   STEP(hit, BATON_STEP_CALL, tid, stack, step->stack = call->stack);

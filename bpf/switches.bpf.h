@@ -29,14 +29,17 @@ static __always_inline bool followed(const struct baton_thread* thread,
 
 static __always_inline void fall_asleep(struct hit* hit, __u32 tid,
                                         struct baton_thread* thread) {
-  take_call_stack(hit, tid, thread);
+  // Read once, since a retake on another CPU may end the run meanwhile.
+  const bool holds_slot = thread->run_began_ns != 0;
+  const bool counts = holds_slot || thread->loose;
+  take_call_stack(hit, tid, thread, holds_slot);
   const __u64 lock = thread->lock ? 0 : awaited_futex_lock();
   if (lock) await_lock(hit, tid, thread, lock, true);
   // Counted now and timed later, so that a call that never returns shows.
-  if (in_run(thread)) tally(hit, &culprits, &thread->blocking_call, 1, 0);
-  thread->blocked = thread->run_began_ns != 0;
-  thread->asleep = in_run(thread);
-  if (!thread->blocked) begin_run(hit, thread);
+  if (counts) tally(hit, &culprits, &thread->blocking_call, 1, 0);
+  thread->blocked = holds_slot;
+  thread->asleep = counts;
+  if (!holds_slot) begin_run(hit, thread);
 }
 
 static __always_inline void switch_out(struct hit* hit, __u32 tid,

@@ -219,7 +219,7 @@ int BPF_USDT(baton_wait, __u64 fiber, long slot, long reason) {
   COUNT(&hit, waits, 1);
   // It may hold a lock meanwhile.
   if (want_steps || (any_lock_waited && !self->lock)) {
-    take_call_stack(&hit, hit.tid, self);
+    take_call_stack(&hit, hit.tid, self, self->run_began_ns != 0);
   }
   end_run(&hit, BATON_RUN_WAITED, reason);
   STEP(&hit, BATON_STEP_WAIT, hit.tid, slot, step->fiber = fiber,

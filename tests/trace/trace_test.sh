@@ -56,6 +56,9 @@ case_steals_are_counted_and_drawn() {
 
 expect_both_offenders() {
   trace_whole_run --timeline=timeline.json -- "$subject" offend 10
+  # Small enough to be shown whole, should the case fail.
+  jq -c '(.histograms.blocked | [.count, .total_ns]),
+    ((.blocking_calls, .slotless_calls) | map([.name, .function, .count, .total_ns]))' trace.json >calls
   # Each of the sleeps is there, and in the histogram. One may be short: the
   # thread can lose its CPU after it has set its timer, or be interrupted.
   holds trace.json '[.blocking_calls[] | select(.stack | any(test("ReadSlowDisk")))] as $calls
