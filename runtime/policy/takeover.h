@@ -141,6 +141,7 @@ class Pace {
     bool pressing = false;  // Work would be left waiting without another look.
     bool curious = false;   // A loose fiber has yet to be judged.
     bool wary = false;
+    bool computing = false;  // A loose fiber counts as that, and may yet sleep.
     bool contended = false;  // A loose fiber has lately been seen computing.
     bool followed = false;   // The next request's follower can take the slot.
   };
@@ -159,7 +160,8 @@ class Pace {
     ticking_ = look.pressing || look.curious ||
                (ticking_ && look.now - active_at_ < kCalmPeriod);
     if (!ticking_) {
-      const bool quiet = look.due == 0 && look.runs == 0 && !look.wary;
+      const bool quiet =
+          look.due == 0 && look.runs == 0 && !look.wary && !look.computing;
       return quiet ? INT64_MAX : look.now + kLazyPeriod;
     }
     // Requests that come as often as looks give the kernel its chances for

@@ -242,6 +242,7 @@ class Watchdog {
         .pressing = Pressing(),
         .curious = slot_.loose.count(Pulse::kUnknown) != 0,
         .wary = slot_.wary() || slot_.roaming.load(kRelaxed),
+        .computing = slot_.loose.count(Pulse::kComputing) != 0,
         .contended = slot_.contended.load(kRelaxed),
         .followed = slot_.followers.load(kRelaxed) > 0 &&
                     MayDisplace(config_.stops_fibers(), false, config_.slice)};

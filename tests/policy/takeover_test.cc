@@ -137,6 +137,7 @@ TEST(Pace, IsLazyWhileNothingWaits) {
   EXPECT_EQ(Wait(pace, {.now = kStart, .due = kStart}), kLazyPeriod);
   EXPECT_EQ(Wait(pace, {.now = kStart, .runs = 1}), kLazyPeriod);
   EXPECT_EQ(Wait(pace, {.now = kStart, .wary = true}), kLazyPeriod);
+  EXPECT_EQ(Wait(pace, {.now = kStart, .computing = true}), kLazyPeriod);
   EXPECT_FALSE(pace.ticking());
 }
 

@@ -103,6 +103,7 @@ void Scheduler::Sleep(Slot& slot) {
            (slot.held && (slot.unpolled() || FindVictim(slot) != nullptr)),
        .curious = !std::ranges::all_of(slot.loose, &Fiber::seen),
        .wary = slot.wary(),
+       .computing = std::ranges::any_of(slot.loose, &Fiber::computing_since),
        .contended = slot.contended,
        .followed = slot.followers > 0});
   until = std::max(until, now() + internal::kSpinTime);
