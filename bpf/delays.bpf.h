@@ -14,10 +14,14 @@
 #define LONG_WAIT_NS 200000
 #define MOST_CPUS 1024
 
+// A fiber is meant to give way to the suspects below some rank.
+enum suspect_rank { SHORT_WORK, LONG_RUNNER, OUTSIDER };
+
 struct cpu_state {
   __u64 switched_ns;
   __u64 suspect_until_ns;
-  __u64 throttled;
+  __u32 throttled;
+  __u32 suspect_rank;
   struct baton_culprit suspect;
   char apart[64];  // From the next CPU's.
 };
@@ -54,8 +58,11 @@ static __always_inline void suspect_task(struct hit* hit, struct cpu_state* cpu,
     if (is_target(task)) return;
     cpu->suspect = (struct baton_culprit){.offence = BATON_OTHER_PROCESS};
     read_command(cpu->suspect.name, task->group_leader);
+    cpu->suspect_rank = OUTSIDER;
   } else if (thread->run_sampled_ns) {
     describe_run(&cpu->suspect, thread);
+    cpu->suspect_rank =
+        thread->run_on_cpu_ns >= LONG_RUN_NS ? LONG_RUNNER : SHORT_WORK;
   } else {
     return;
   }
@@ -71,6 +78,7 @@ static __always_inline void suspect_call(struct hit* hit,
     return;
   }
   cpu->suspect = holder->blocking_call;
+  cpu->suspect_rank = SHORT_WORK;
   cpu->suspect_until_ns = hit->now.ns;
 }
 
@@ -86,20 +94,28 @@ static __always_inline void note_throttling(struct hit* hit, __u32 cpu_number,
   if (!cpu || cpu->throttled == throttled) return;
   cpu->throttled = throttled;
   cpu->suspect = (struct baton_culprit){.offence = BATON_QUOTA};
+  cpu->suspect_rank = OUTSIDER;
   cpu->suspect_until_ns = hit->now.ns;
   STEP(hit, BATON_STEP_THROTTLE, 0, slot, step->cpu = cpu_number,
        step->value = throttled);
 }
 
-// A fiber has waited for this CPU since `since`. A long runner is meant to give
-// way, so only a delay from outside the process counts.
+// The lowest rank that is to blame for keeping a run off its CPU. A background
+// fiber is known by its nice value.
+static __always_inline enum suspect_rank least_to_blame(
+    const struct baton_thread* thread, const struct task_struct* task) {
+  if (thread->run_on_cpu_ns < OVERRUN_NS) return SHORT_WORK;
+  return task->static_prio == NICE_19_PRIO ? OUTSIDER : LONG_RUNNER;
+}
+
+// A fiber has waited for this CPU since `since`.
 static __always_inline void blame_cpu(struct hit* hit, __u64 since,
-                                      bool long_runner) {
+                                      enum suspect_rank least) {
   const __u64 waited = minus(hit->now.ns, since);
   if (!since || waited < LONG_WAIT_NS) return;
   const struct cpu_state* cpu = cpu_state(hit->now.cpu);
   if (!cpu || cpu->suspect_until_ns < since + waited / 2 ||
-      (long_runner && cpu->suspect.offence < BATON_OTHER_PROCESS)) {
+      cpu->suspect_rank < least) {
     return;
   }
   tally(hit, &delays, &cpu->suspect, 1, waited);

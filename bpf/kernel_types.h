@@ -46,6 +46,7 @@ struct sched_entity {
 struct task_struct {
   unsigned int __state;
   unsigned int flags;
+  int static_prio;
   int pid;
   int tgid;
   struct task_struct* group_leader;
@@ -59,5 +60,6 @@ struct task_struct {
 #pragma clang attribute pop
 
 #define PF_EXITING 0x4
+#define NICE_19_PRIO 139
 
 #endif  // BATON_BPF_KERNEL_TYPES_H_

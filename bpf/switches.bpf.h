@@ -77,7 +77,8 @@ static __always_inline void switch_out(struct hit* hit, __u32 tid,
 }
 
 static __always_inline void switch_in(struct hit* hit, __u32 tid,
-                                      struct baton_thread* thread) {
+                                      struct baton_thread* thread,
+                                      const struct task_struct* task) {
   if (thread->asleep) {
     const __u64 away = minus(hit->now.ns, thread->off_cpu_since_ns);
     if (thread->blocked) sample(hit, BATON_BLOCKED, away);
@@ -87,7 +88,7 @@ static __always_inline void switch_in(struct hit* hit, __u32 tid,
   if (in_run(thread)) {
     blame_cpu(hit,
               thread->waking.ns ? thread->waking.ns : thread->off_cpu_since_ns,
-              thread->run_on_cpu_ns >= OVERRUN_NS);
+              least_to_blame(thread, task));
     draw_loose(hit, tid, thread, BATON_SLOTLESS_RUNNABLE, false);
   }
   thread->off_cpu_since_ns = 0;
@@ -134,7 +135,7 @@ int BPF_PROG(kernel_switch, bool preempted, struct task_struct* previous,
     return 0;
   }
   if (cpu->throttled) note_throttling(&hit, hit.now.cpu, is_throttled(next));
-  switch_in(&hit, tid, thread);
+  switch_in(&hit, tid, thread, next);
   STEP(&hit, BATON_STEP_ON_CPU, tid, name, read_command(step->name, next));
   return 0;
 }

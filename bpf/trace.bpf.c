@@ -92,7 +92,7 @@ static __always_inline void take_slot(struct hit* hit, int slot, bool has_slot,
     sample(hit, BATON_QUEUE_WAIT, self->run_queued_ns);
     // A thread that was woken to poll may have waited before it found the work.
     const __u64 woken = self->woken_ns;
-    blame_cpu(hit, woken && woken < since ? woken : since, false);
+    blame_cpu(hit, woken && woken < since ? woken : since, SHORT_WORK);
   }
   self->woken_ns = 0;
   self->slot = slot;
