@@ -11,6 +11,8 @@ enter_own_mounts "$@"
 # planted off it.
 cpu=$(sed -n 's/^Cpus_allowed_list:.*[^0-9]\([0-9][0-9]*\)$/\1/p' /proc/self/status)
 readonly favoured=(nice -n -19 taskset -c "$cpu")
+# With autogroups, a nice value counts only within a session. The test's is its own.
+if [[ -z $obstacle && -w /proc/self/autogroup ]]; then echo -19 >/proc/self/autogroup; fi
 
 plant() {
   need_bpf
@@ -34,7 +36,7 @@ first_cause() {
 bpftool_agrees() {
   [[ -d pins/baton ]] || skip "the finding is right, but bpftool or a BPF file system is missing"
   # As docs/tracing.md has it.
-  bpftool map dump pinned pins/baton/maps/delays |
+  bpftool map dump pinned pins/baton/maps/delays | tee delays.json |
     jq -c 'group_by(.key.offence, .key.name) | max_by(map(.value.total_ns) | add)
       | max_by(.value.total_ns).key' >top.json
   "$baton" trace --unpin=pins/baton
@@ -90,6 +92,9 @@ case_a_handler_that_only_compresses() {
   first_cause_pinned 2ms "$compression"
   holds trace.json '[.long_runners[] | select(.function == "shop::CompressCatalogue()")] | length == 1'
   bpftool_agrees '[.offence, .name] == ["BATON_RAN_LONG", "shop"]'
+  # Most of the delay is to other compressions, and the estimate counts that too.
+  holds delays.json 'map(select(.key.offence == "BATON_RAN_LONG").value.total_ns) | add > $exact / 3' \
+    --argjson exact "$(jq '.causes[0].delay_ns' trace.json)"
 }
 
 case_another_process_on_the_cpu() {
