@@ -15,7 +15,7 @@
 #define MOST_CPUS 1024
 
 // A fiber is meant to give way to the suspects below some rank.
-enum suspect_rank { SHORT_WORK, LONG_RUNNER, OUTSIDER };
+enum SuspectRank { SHORT_WORK, LONG_RUNNER, OUTSIDER };
 
 struct cpu_state {
   __u64 switched_ns;
@@ -102,7 +102,7 @@ static __always_inline void note_throttling(struct hit* hit, __u32 cpu_number,
 
 // The lowest rank that is to blame for keeping a run off its CPU. A background
 // fiber is known by its nice value.
-static __always_inline enum suspect_rank least_to_blame(
+static __always_inline enum SuspectRank least_to_blame(
     const struct baton_thread* thread, const struct task_struct* task) {
   if (thread->run_on_cpu_ns < OVERRUN_NS) return SHORT_WORK;
   return task->static_prio == NICE_19_PRIO ? OUTSIDER : LONG_RUNNER;
@@ -110,7 +110,7 @@ static __always_inline enum suspect_rank least_to_blame(
 
 // A fiber has waited for this CPU since `since`.
 static __always_inline void blame_cpu(struct hit* hit, __u64 since,
-                                      enum suspect_rank least) {
+                                      enum SuspectRank least) {
   const __u64 waited = minus(hit->now.ns, since);
   if (!since || waited < LONG_WAIT_NS) return;
   const struct cpu_state* cpu = cpu_state(hit->now.cpu);
