@@ -1,10 +1,6 @@
 #include "baton/switchto.h"
 
-#include <pthread.h>
-
 #include <cerrno>
-#include <cstdio>
-#include <cstdlib>
 #include <memory>
 
 #include "kernel_shim/permit.h"
@@ -26,31 +22,22 @@ struct ThreadAccess {
 
 namespace {
 
-// Owned through a pthread key, whose destructor runs after those of the user's
-// thread_local objects: they may still wait.
+// It outlives the user's thread_local objects, whose destructors may still
+// wait.
 BATON_THREAD_LOCAL Thread* self = nullptr;
 
 [[gnu::constructor]] void OnLoad() { kernel::StayLoaded(); }
 
-pthread_key_t CreateSelfKey() {
-  pthread_key_t key;
-  const auto destroy = [](void* thread) {
-    self = nullptr;
-    delete static_cast<Thread*>(thread);
-  };
-  if (pthread_key_create(&key, destroy) != 0) {
-    std::fputs("baton: the process has used up its pthread keys\n", stderr);
-    std::abort();
-  }
-  return key;
-}
+constinit kernel::ThreadExitHook delete_self([](void* thread) {
+  self = nullptr;
+  delete static_cast<Thread*>(thread);
+});
 
 const Thread& Current() {
   if (self == nullptr) [[unlikely]] {
     const int saved_errno = errno;
-    static const pthread_key_t key = CreateSelfKey();
     self = ThreadAccess::New();
-    pthread_setspecific(key, self);
+    delete_self.Arm(self);
     errno = saved_errno;
   }
   return *self;

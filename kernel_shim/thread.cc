@@ -10,6 +10,8 @@
 #include <climits>
 #include <csignal>
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 
 #include "kernel_shim/files.h"
 #include "kernel_shim/permit.h"
@@ -96,17 +98,31 @@ size_t DefaultStackSize() {
 }
 
 bool HasLightGuards() {
-  static const bool supported = [] {
-    void* const page = Reserve(PageSize());
-    if (page == MAP_FAILED) return false;
-    // Emulators accept advice that they ignore, so have the kernel read it.
-    const bool guarded =
-        madvise(page, PageSize(), kMadvGuardInstall) == 0 &&
-        Syscall(SYS_madvise, page, PageSize(), kMadvPopulateRead) == -EFAULT;
-    munmap(page, PageSize());
-    return guarded;
-  }();
-  return supported;
+  // Not a guarded static, which a fork could leave locked in the child.
+  static std::atomic<int> known{-1};
+  if (known >= 0) return known != 0;
+  void* const page = Reserve(PageSize());
+  if (page == MAP_FAILED) return false;
+  // Emulators accept advice that they ignore, so have the kernel read it.
+  const bool guarded =
+      madvise(page, PageSize(), kMadvGuardInstall) == 0 &&
+      Syscall(SYS_madvise, page, PageSize(), kMadvPopulateRead) == -EFAULT;
+  munmap(page, PageSize());
+  known = guarded;
+  return guarded;
+}
+
+bool ThreadExitHook::Arm(void* value) {
+  if (key_ < 0) {
+    pthread_key_t made;
+    if (pthread_key_create(&made, function_) != 0) {
+      std::fputs("baton: no pthread key is left (PTHREAD_KEYS_MAX)\n", stderr);
+      std::abort();
+    }
+    int64_t none = -1;
+    if (!key_.compare_exchange_strong(none, made)) pthread_key_delete(made);
+  }
+  return pthread_setspecific(static_cast<pthread_key_t>(key_), value) == 0;
 }
 
 size_t Thread::MappingSize(size_t stack_size) {

@@ -1,7 +1,5 @@
 #include "runtime/base/block_pool.h"
 
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -12,6 +10,7 @@
 #include "baton/internal/lock.h"
 #include "baton/internal/preemption.h"
 #include "kernel_shim/rseq.h"
+#include "kernel_shim/thread.h"
 #include "runtime/base/runnable.h"
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER
@@ -85,21 +84,17 @@ void FreeBatch(FreeBlock* block) {
   }
 }
 
+constinit kernel::ThreadExitHook free_cache([](void*) {
+  const BlockCache cache = std::exchange(block_cache, {});
+  FreeBatch(cache.filling);
+  FreeBatch(cache.spare);
+});
+
 }  // namespace
 
 void AdoptBlockCache() {
-  static const pthread_key_t key = [] {
-    pthread_key_t created{};
-    const int error = pthread_key_create(&created, [](void*) {
-      const BlockCache cache = std::exchange(block_cache, {});
-      FreeBatch(cache.filling);
-      FreeBatch(cache.spare);
-    });
-    if (error != 0) Fatal("no thread-specific key is left (PTHREAD_KEYS_MAX)");
-    return created;
-  }();
   // If there is no memory for that, the next use of the cache tries again.
-  block_cache.adopted = pthread_setspecific(key, &block_cache) == 0;
+  block_cache.adopted = free_cache.Arm(&block_cache);
 }
 
 void* AllocateBlock() {

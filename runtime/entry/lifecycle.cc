@@ -45,6 +45,7 @@ constinit Lock lifecycle_lock;  // Held while the phase changes.
 // Under that lock.
 constinit bool main_has_ended = false;  // By pthread_exit.
 constinit bool has_undertaker = false;
+constinit Config* config = nullptr;  // Never freed.
 
 // The plain threads that have a RuntimeUse, counted by the CPU where it began.
 struct alignas(64) Users {
@@ -74,6 +75,7 @@ void InForkedChild() {
   if (runtime.phase.load() == Phase::kStopped) {
     // A thread that was about to start the runtime is not here.
     std::construct_at(&lifecycle_lock);
+    config = nullptr;  // It may be half written.
     for (Users& some : users) some.count.store(0);
     return;
   }
@@ -224,7 +226,7 @@ int StartWithSignalsBlocked() {
 absl::Status Start(const Options& options) {
   absl::StatusOr<Config> resolved = ResolveConfig(options);
   if (!resolved.ok()) return resolved.status();
-  static Config* const config = new Config;
+  if (config == nullptr) config = new Config;
   *config = *std::move(resolved);
   runtime.config = config;
   runtime.phase.store(Phase::kStarting);

@@ -3,8 +3,6 @@
 
 #include "baton/fiber_local.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -15,6 +13,7 @@
 
 #include "baton/internal/export.h"
 #include "baton/internal/preemption.h"
+#include "kernel_shim/thread.h"
 #include "runtime/task/inherited.h"
 #include "runtime/task/task.h"
 
@@ -39,32 +38,19 @@ void DestroyLocalValues() {
   }
 }
 
-// Unlike a thread_local's destructor, a pthread key's runs after those of the
-// program's thread_locals, which may use a FiberLocal, and never inside exit().
-pthread_key_t ThreadExitKey() {
-  static const pthread_key_t key = [] {
-    const auto at_thread_exit = [](void*) {
-      do {
-        DestroyLocalValues();
-      } while (DestroyInheritedValue());
-      delete std::exchange(local_table, nullptr);
-    };
-    pthread_key_t made;
-    if (pthread_key_create(&made, at_thread_exit) != 0) {
-      Fatal("FiberLocal: the process has no pthread key left");
-    }
-    return made;
-  }();
-  return key;
-}
+// The destructors of the program's thread_locals may still use a FiberLocal.
+constinit kernel::ThreadExitHook destroy_table([](void*) {
+  do {
+    DestroyLocalValues();
+  } while (DestroyInheritedValue());
+  delete std::exchange(local_table, nullptr);
+});
 
 // Has the calling thread's values destroyed when it ends.
 void EnsureTable() {
   if (local_table != nullptr) return;
   auto table = std::make_unique<LocalTable>();
-  if (pthread_setspecific(ThreadExitKey(), table.get()) != 0) {
-    throw std::bad_alloc();
-  }
+  if (!destroy_table.Arm(table.get())) throw std::bad_alloc();
   local_table = table.release();
 }
 

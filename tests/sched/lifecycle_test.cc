@@ -270,16 +270,15 @@ ISOLATED_TEST(Fork, AfterShutdownLetsTheChildStartItsOwnRuntime) {
   InChild([] { RunMixedWork(100); });
 }
 
-ISOLATED_TEST(Fork, AsTheRuntimeStartsLeavesTheChildAWorkingOneOrAnError) {
-  if (kSanitizer) GTEST_SKIP() << "a sanitizer's locks do not survive fork";
-  const auto restart = [] {
+void ForkWhileTheRuntimeRestarts(int forks, int after_micros) {
+  const Repeater restarts([] {
     InFiber([] {});
     EXPECT_EQ(Shutdown(), absl::OkStatus());
-  };
-  restart();  // No child can finish a static that another thread has begun.
-  const Repeater restarts(restart);
-  for (int i = 0; i < 100; ++i) {
+  });
+  usleep(after_micros);
+  for (int i = 0; i < forks; ++i) {
     const int status = Forked([] {
+      alarm(absl::ToInt64Seconds(kHangTimeout));
       const absl::Status started = Init({.slots = 1});
       if (absl::IsFailedPrecondition(started)) return;
       InFiber([] {});
@@ -287,6 +286,16 @@ ISOLATED_TEST(Fork, AsTheRuntimeStartsLeavesTheChildAWorkingOneOrAnError) {
     });
     ASSERT_EQ(status, 0);
   }
+}
+
+ISOLATED_TEST(Fork, AsTheRuntimeStartsLeavesTheChildAWorkingOneOrAnError) {
+  if (kSanitizer) GTEST_SKIP() << "a sanitizer's locks do not survive fork";
+  // A first start also sets up what lasts for the life of a process.
+  for (int micros = 0; micros < 400 && !testing::Test::HasFailure();
+       micros += 4) {
+    InChild([&] { ForkWhileTheRuntimeRestarts(1, micros); });
+  }
+  ForkWhileTheRuntimeRestarts(100, 0);
 }
 
 }  // namespace
