@@ -5,6 +5,7 @@
 
 #include "kernel_shim/permit.h"
 #include "kernel_shim/thread.h"
+#include "kernel_shim/thread_exit.h"
 
 namespace baton::switchto {
 

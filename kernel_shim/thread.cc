@@ -10,8 +10,6 @@
 #include <climits>
 #include <csignal>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
 
 #include "kernel_shim/files.h"
 #include "kernel_shim/permit.h"
@@ -110,19 +108,6 @@ bool HasLightGuards() {
   munmap(page, PageSize());
   known = guarded;
   return guarded;
-}
-
-bool ThreadExitHook::Arm(void* value) {
-  if (key_ < 0) {
-    pthread_key_t made;
-    if (pthread_key_create(&made, function_) != 0) {
-      std::fputs("baton: no pthread key is left (PTHREAD_KEYS_MAX)\n", stderr);
-      std::abort();
-    }
-    int64_t none = -1;
-    if (!key_.compare_exchange_strong(none, made)) pthread_key_delete(made);
-  }
-  return pthread_setspecific(static_cast<pthread_key_t>(key_), value) == 0;
 }
 
 size_t Thread::MappingSize(size_t stack_size) {

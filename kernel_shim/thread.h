@@ -21,23 +21,6 @@ size_t DefaultStackSize();
 // Whether a guard can be had without splitting a mapping (Linux 6.13).
 bool HasLightGuards();
 
-// Calls a function when a thread ends: after the destructors of its
-// thread_local objects, and never inside exit(). It needs no first-use guard,
-// which a fork could leave locked in the child.
-class ThreadExitHook {
- public:
-  constexpr explicit ThreadExitHook(void (*function)(void*))
-      : function_(function) {}
-
-  // For the calling thread, with a `value` that is not null. False if there is
-  // no memory. Aborts if the process has no pthread key left.
-  bool Arm(void* value);
-
- private:
-  void (*const function_)(void*);
-  std::atomic<int64_t> key_{-1};
-};
-
 // A pthread on a mapping that is reserved but not touched:
 //
 //   low | guard | signal stack | guard | stack, growing down | TLS | high

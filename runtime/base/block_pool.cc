@@ -10,7 +10,7 @@
 #include "baton/internal/lock.h"
 #include "baton/internal/preemption.h"
 #include "kernel_shim/rseq.h"
-#include "kernel_shim/thread.h"
+#include "kernel_shim/thread_exit.h"
 #include "runtime/base/runnable.h"
 
 #ifdef ABSL_HAVE_ADDRESS_SANITIZER

@@ -13,7 +13,7 @@
 
 #include "baton/internal/export.h"
 #include "baton/internal/preemption.h"
-#include "kernel_shim/thread.h"
+#include "kernel_shim/thread_exit.h"
 #include "runtime/task/inherited.h"
 #include "runtime/task/task.h"
 
