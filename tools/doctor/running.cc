@@ -163,7 +163,7 @@ Finding CheckNeighbours(pid_t pid, const CpuSet& cpus, absl::Duration period) {
           .cost = "a fiber can wait milliseconds for its CPU",
           .fix =
               "give the process CPUs of its own (taskset, or a cpuset), or "
-              "run the others under chrt --idle 0"};
+              "raise its cgroup's cpu.weight above the others'"};
 }
 
 Finding CheckThrottling(const Periods& before, const Periods& after) {
