@@ -2,7 +2,7 @@
 //
 // Work is *late* if it waits longer than the queue's target. A burst makes work
 // late too, but then drains. So, as in CoDel, a queue is overloaded only once
-// all its work has been late for a whole *interval*.
+// it has held late work for a whole *interval*.
 //
 // CoDel then drops a packet now and then, and senders slow down. Clients do
 // not, so here all late work is refused, and that goes on until none has been
@@ -59,16 +59,22 @@ class ExitRule {
   explicit ExitRule(int64_t target = kLongestTarget) : lateness_(target) {}
 
   bool Refuses(int64_t arrival, int64_t now) {
-    const bool late = now - arrival > lateness_.target();
+    const int64_t due = arrival + lateness_.target();
+    const bool late = now > due;
     // If it came after the last start, the queue may have emptied in between.
     if (!late || arrival > last_start_) lateness_.NoteTimely();
     last_start_ = now;
-    return late && lateness_.NoteLate(now, now, /*ahead=*/0);
+    if (!late) last_timely_start_ = now;
+    // Work does not always start in order. If this was late already at a timely
+    // start, that one only overtook it, and the queue has stood all along.
+    const int64_t since = due < last_timely_start_ ? due : now;
+    return late && lateness_.NoteLate(since, now, /*ahead=*/0);
   }
 
  private:
   Lateness lateness_;
   int64_t last_start_ = 0;
+  int64_t last_timely_start_ = 0;
 };
 
 // Judges work as it arrives, by how long it would wait: the queue's length

@@ -50,6 +50,9 @@ class Rules : public testing::TestWithParam<Door> {
 
   void Stall(int64_t duration) { free_at_ = now_ + duration; }
 
+  // From now on the newest work takes one turn in ten.
+  void LetNewWorkOvertake() { overtakes_ = true; }
+
  private:
   void Arrive() {
     Serve();
@@ -62,6 +65,10 @@ class Rules : public testing::TestWithParam<Door> {
 
   void Serve() {
     for (; !queue_.empty() && free_at_ <= now_; queue_.pop_front()) {
+      if (overtakes_ && random_() % 10 == 0) {
+        queue_.push_front(queue_.back());
+        queue_.pop_back();
+      }
       const int64_t start = free_at_ = std::max(free_at_, queue_.front());
       if (GetParam() == Door::kEntry) {
         entry_.NoteStarted(start);
@@ -82,6 +89,7 @@ class Rules : public testing::TestWithParam<Door> {
   std::deque<int64_t> queue_;
   int64_t now_ = kMs;
   int64_t free_at_ = 0;
+  bool overtakes_ = false;
   Counts counts_;
 };
 
@@ -123,6 +131,16 @@ TEST_P(Rules, OverloadKeepsWaitsNearTheTargetAndTheServerBusy) {
 TEST_P(Rules, WhatIsAcceptedAtTheOnsetWaitsAboutAnInterval) {
   Offer(0.5, kInterval);
   EXPECT_LT(Offer(5, 10 * kInterval).longest_wait, kInterval * 3 / 2);
+}
+
+TEST_P(Rules, WorkThatOvertakesDoesNotHideAnOverload) {
+  LetNewWorkOvertake();
+  for (int i = 0; i < 10; ++i) {
+    EXPECT_EQ(Offer(0.7, 500 * kMs).refused, 0);
+    Stall(20 * kMs);
+  }
+  EXPECT_LT(Offer(2, 3 * kInterval).longest_wait, kInterval * 3 / 2);
+  EXPECT_LT(Offer(2, 1000 * kMs).longest_wait, 2 * kTarget);
 }
 
 INSTANTIATE_TEST_SUITE_P(Overload, Rules,

@@ -8,7 +8,7 @@
 //   };
 //
 // Work is late if it waited longer than the queue_target of its Serve or
-// Executor. A queue is overloaded once all its work has been late for 20 times
+// Executor. A queue is overloaded once it has held late work for 20 times
 // that target, which lets a burst pass, and until none has been late for as
 // long.
 //
