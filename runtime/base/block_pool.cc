@@ -4,8 +4,10 @@
 #include <atomic>
 #include <mutex>
 #include <new>
+#include <span>
 #include <utility>
 
+#include "absl/base/attributes.h"
 #include "absl/base/config.h"
 #include "baton/internal/lock.h"
 #include "baton/internal/preemption.h"
@@ -23,20 +25,24 @@
 namespace baton::internal {
 namespace {
 
-constexpr int kBlocksPerBatch = 32;
 // Enough for a burst of a thousand jobs that stay on their CPU.
-constexpr int kBatchesPerCpu = 32;
+constexpr int kBatchesPerCpu = 37;
+// A block that was freed on a distant CPU takes several spawns to arrive.
+constexpr size_t kPrefetched = 4;
 
-struct FreeBlock {
-  FreeBlock* next;
-  FreeBlock* next_batch;  // In the first block of a batch in the depot.
+// A free block that lists others. A linked list could be prefetched only one
+// block ahead. ASan has `blocks` poisoned, as it has the blocks themselves.
+struct Batch {
+  Batch* next;  // In a depot.
+  size_t count;
+  std::array<void*, 27> blocks;
 };
+static_assert(sizeof(Batch) == kBlockSize);
 
-// Blocks are freed into `filling` and allocated from it, or else from `spare`.
+// Blocks are freed into `current` and allocated from it. `spare` is full.
 struct BlockCache {
-  FreeBlock* filling;
-  FreeBlock* spare;
-  int filled;
+  Batch* current;
+  Batch* spare;
   bool adopted;
 };
 BATON_THREAD_LOCAL BlockCache block_cache;
@@ -44,7 +50,7 @@ BATON_THREAD_LOCAL BlockCache block_cache;
 struct alignas(64) Depot {
   Lock lock;
   std::atomic<int> count{0};  // Written under the lock.
-  FreeBlock* batches = nullptr;
+  Batch* batches = nullptr;
   bool drawn_on = false;
 };
 // One for each CPU, or for several, and last the one that all share.
@@ -54,39 +60,74 @@ Depot& DepotOfThisCpu() {
   return depots[kernel::CurrentCpu() % (depots.size() - 1)];
 }
 
-void Deposit(FreeBlock* batch) {
+void Deposit(Batch* batch) {
   if (batch == nullptr) return;
   Depot& near = DepotOfThisCpu();
   Depot& depot = near.count.load(std::memory_order_relaxed) < kBatchesPerCpu
                      ? near
                      : depots.back();
   const std::lock_guard guard(depot.lock);
-  batch->next_batch = std::exchange(depot.batches, batch);
+  batch->next = std::exchange(depot.batches, batch);
   depot.count.fetch_add(1, std::memory_order_relaxed);
 }
 
-FreeBlock* Withdraw() {
+Batch* Withdraw() {
   for (Depot* depot : {&DepotOfThisCpu(), &depots.back()}) {
     if (depot->count.load(std::memory_order_relaxed) == 0) continue;
     const std::lock_guard guard(depot->lock);
     if (depot->batches == nullptr) continue;
     depot->drawn_on = true;
     depot->count.fetch_sub(1, std::memory_order_relaxed);
-    return std::exchange(depot->batches, depot->batches->next_batch);
+    return std::exchange(depot->batches, depot->batches->next);
   }
   return nullptr;
 }
 
-void FreeBatch(FreeBlock* block) {
-  while (block != nullptr) {
+ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void FreeBatch(Batch* batch) {
+  if (batch == nullptr) return;
+  for (void* block : std::span(batch->blocks).first(batch->count)) {
     ASAN_UNPOISON_MEMORY_REGION(block, kBlockSize);
-    ::operator delete(std::exchange(block, block->next));
+    ::operator delete(block);
   }
+  ASAN_UNPOISON_MEMORY_REGION(batch, kBlockSize);
+  ::operator delete(batch);
+}
+
+// Null if there is none.
+ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void* TakeBlock(BlockCache& cache) {
+  if (cache.current == nullptr) {
+    cache.current = std::exchange(cache.spare, nullptr);
+    if (cache.current == nullptr) cache.current = Withdraw();
+    if (cache.current == nullptr) return nullptr;
+    for (void* block : std::span(cache.current->blocks).last(kPrefetched)) {
+      PrefetchBlock(block);
+    }
+  }
+  Batch& batch = *cache.current;
+  if (batch.count == 0) return std::exchange(cache.current, nullptr);
+  if (--batch.count >= kPrefetched) {
+    PrefetchBlock(batch.blocks[batch.count - kPrefetched]);
+  }
+  return batch.blocks[batch.count];
+}
+
+ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void PutBlock(BlockCache& cache,
+                                                 void* block) {
+  Batch* batch = cache.current;
+  if (batch != nullptr && batch->count < batch->blocks.size()) {
+    batch->blocks[batch->count++] = block;
+    ASAN_POISON_MEMORY_REGION(block, kBlockSize);
+    return;
+  }
+  if (batch != nullptr) Deposit(std::exchange(cache.spare, batch));
+  cache.current = ::new (block) Batch;
+  cache.current->count = 0;
+  ASAN_POISON_MEMORY_REGION(&cache.current->blocks, sizeof(batch->blocks));
 }
 
 constinit kernel::ThreadExitHook free_cache([](void*) {
   const BlockCache cache = std::exchange(block_cache, {});
-  FreeBatch(cache.filling);
+  FreeBatch(cache.current);
   FreeBatch(cache.spare);
 });
 
@@ -101,15 +142,7 @@ void* AllocateBlock() {
   BlockCache& cache = block_cache;
   if (!cache.adopted) AdoptBlockCache();
   AddHolds(1);
-  FreeBlock* block = cache.filling;
-  if (block != nullptr) {
-    cache.filling = block->next;
-    --cache.filled;
-  } else {
-    block = cache.spare != nullptr ? cache.spare : Withdraw();
-    if (block != nullptr) cache.spare = block->next;
-    PrefetchBlock(cache.spare);
-  }
+  void* block = TakeBlock(cache);
   AddHolds(-1);
   if (block == nullptr) return ::operator new(kBlockSize);
   ASAN_UNPOISON_MEMORY_REGION(block, kBlockSize);
@@ -126,13 +159,7 @@ void Job::Unref() {
   BlockCache& cache = block_cache;
   if (!cache.adopted) AdoptBlockCache();
   AddHolds(1);
-  if (cache.filled == kBlocksPerBatch) {
-    Deposit(std::exchange(cache.spare, std::exchange(cache.filling, nullptr)));
-    cache.filled = 0;
-  }
-  cache.filling = ::new (static_cast<void*>(this)) FreeBlock{cache.filling, {}};
-  ++cache.filled;
-  ASAN_POISON_MEMORY_REGION(cache.filling + 1, kBlockSize - sizeof(FreeBlock));
+  PutBlock(cache, this);
   AddHolds(-1);
 }
 
@@ -140,7 +167,7 @@ bool TrimBlocks() {
   bool empty = true;
   for (Depot& depot : depots) {
     if (depot.count.load(std::memory_order_relaxed) == 0) continue;
-    FreeBlock* batch = nullptr;
+    Batch* batch = nullptr;
     {
       const std::lock_guard guard(depot.lock);
       if (std::exchange(depot.drawn_on, false)) {
@@ -150,7 +177,7 @@ bool TrimBlocks() {
       batch = std::exchange(depot.batches, nullptr);
       depot.count.store(0, std::memory_order_relaxed);
     }
-    while (batch != nullptr) FreeBatch(std::exchange(batch, batch->next_batch));
+    while (batch != nullptr) FreeBatch(std::exchange(batch, batch->next));
   }
   return empty;
 }

@@ -16,17 +16,21 @@ inline constexpr size_t kBlockSize = 232;
 // Fiber code or a plain thread. Job::Unref frees the block.
 void* AllocateBlock();
 
-// Asks for all of a block's cache lines at once. They are often on the CPU that
+// Asks for a cache line, in order to write it.
+inline void PrefetchLine(const void* line) {
+#ifdef __x86_64__
+  asm("prefetchw (%0)" : : "r"(line));  // The builtin needs -mprfchw.
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+// Asks for all of a block's lines at once. They are often on the CPU that
 // spawned or ran the fiber, and would otherwise miss one after another.
 inline void PrefetchBlock(const void* block) {
   if (block == nullptr) return;
   for (size_t offset = 0; offset < kBlockSize; offset += 64) {
-    const char* line = static_cast<const char*>(block) + offset;
-#ifdef __x86_64__
-    asm("prefetchw (%0)" : : "r"(line));  // The builtin needs -mprfchw.
-#else
-    __builtin_prefetch(line, 1);
-#endif
+    PrefetchLine(static_cast<const char*>(block) + offset);
   }
 }
 

@@ -46,6 +46,7 @@ struct HolderState {
   SpinBudget spin_budget;
   Kind last_kind = 0;  // Of the last job taken from a queue.
   int64_t refilled_at = 0;
+  int64_t stole_at = 0;
 };
 
 class Slot {

@@ -2,6 +2,7 @@
 
 #include <urcu/urcu-bp.h>
 
+#include <array>
 #include <atomic>
 
 #include "absl/base/config.h"
@@ -19,6 +20,22 @@ namespace {
 
 constinit std::atomic<SlotTable*> current{nullptr};
 
+// Apart from the table, since a plain thread reads it for each job, and a stale
+// entry does no harm. A CPU that has no slot is given some other's.
+constinit std::array<std::atomic<uint16_t>, kernel::CpuSet::kMaxCpus>
+    slot_of_cpu{};
+
+void MapCpus(const std::vector<Seat>& seats) {
+  const auto map = [](size_t cpu, size_t slot) {
+    // Release: pairs with SlotOfThisCpu, as the slot may be new.
+    slot_of_cpu[cpu].store(slot, std::memory_order_release);
+  };
+  for (size_t cpu = 0; cpu < slot_of_cpu.size(); ++cpu) {
+    map(cpu, cpu % seats.size());
+  }
+  for (size_t slot = seats.size(); slot-- > 0;) map(seats[slot].cpu, slot);
+}
+
 }  // namespace
 
 TableReader::TableReader() {
@@ -32,6 +49,7 @@ TableReader::~TableReader() {
 }
 
 void PublishTable(std::unique_ptr<SlotTable> table) {
+  MapCpus(table->seats);
   const SlotTable* old = current.exchange(table.release());
   // liburcu aborts if a seccomp filter has taken membarrier away since it was
   // loaded. A few kilobytes are better lost.
@@ -44,11 +62,8 @@ void PublishTable(std::unique_ptr<SlotTable> table) {
 const SlotTable& CurrentTable() { return *current.load(); }
 
 Slot& SlotOfThisCpu() {
-  if (runtime.live_slots() == 1) return *runtime.all_slots[0];
-  const TableReader table;
-  const size_t cpu = kernel::CurrentCpu();
-  return *runtime
-              .all_slots[table->slot_of_cpu[cpu % table->slot_of_cpu.size()]];
+  const size_t cpu = kernel::CurrentCpu() % slot_of_cpu.size();
+  return *runtime.all_slots[slot_of_cpu[cpu].load(std::memory_order_acquire)];
 }
 
 Slot* FindNear(const Slot& from, SlotSet<kSlotLimit>& set,

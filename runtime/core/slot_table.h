@@ -18,8 +18,7 @@ namespace baton::internal {
 
 struct SlotTable {
   kernel::CpuSet cpus;
-  std::vector<Seat> seats;       // By slot.
-  std::vector<int> slot_of_cpu;  // Some slot, for a CPU that has none.
+  std::vector<Seat> seats;  // By slot.
 };
 
 // Keeps the current table alive. There is one from the first Init on.

@@ -1,8 +1,10 @@
 #include "runtime/sched/search.h"
 
 #include <algorithm>
+#include <span>
 
 #include "kernel_shim/futex.h"
+#include "runtime/base/block_pool.h"
 #include "runtime/base/probes.h"
 #include "runtime/core/poller.h"
 #include "runtime/core/runtime.h"
@@ -17,7 +19,9 @@ namespace {
 [[gnu::noinline]] uint64_t StealJobs(Slot& thief, JobQueue& jobs) {
   JobQueue::Loot loot;
   uint64_t count = 0;
-  for (Runnable* item : jobs.Steal(loot)) {
+  const std::span<Runnable*> items = jobs.Steal(loot);
+  for (const Runnable* item : items) PrefetchLine(item);
+  for (Runnable* item : items) {
     Chaos();
     if (IsStale(item)) {
       static_cast<Job*>(item)->Unref();
@@ -74,6 +78,7 @@ Worker* Steal(Hold& hold, Worker* self, bool patient) {
     if (count != 0 && worker == nullptr) worker = Choose(hold, self, nullptr);
     if (worker == nullptr) return false;
     hold.MarkWoken();
+    hold->stole_at = hold.now();
     hold->order.StartChain(hold.now());
     slot.counters.Add(Counter::kSteals, count);
     BATON_PROBE(steal, slot.index, victim.index, count, worker->id());
@@ -125,7 +130,9 @@ Worker* Spin(Hold& hold, Worker& self) {
     waited = hold.now() - start;
     Collector(slot).FireTimers(hold.now());
     worker = Choose(hold, &self, nullptr);
-    if (worker == nullptr) worker = Steal(hold, &self, waited < kPatience);
+    if (worker == nullptr && MayStealAgain(hold->stole_at, hold.now())) {
+      worker = Steal(hold, &self, waited < kPatience);
+    }
   }
   if (spin) {
     runtime.spinners.fetch_sub(1);
@@ -187,7 +194,9 @@ Found Search(Hold& hold, Worker& self, Job* child, bool may_spin) {
   if (worker != nullptr) return {worker};
   const bool patient =
       may_spin && runtime.may_spin.load(std::memory_order_relaxed);
-  worker = Steal(hold, &self, patient);
+  if (!patient || MayStealAgain(hold->stole_at, hold.now())) {
+    worker = Steal(hold, &self, patient);
+  }
   if (worker == nullptr && patient) worker = Spin(hold, self);
   return worker != nullptr ? Found{worker} : ResumePreempted(hold);
 }

@@ -39,12 +39,6 @@ std::unique_ptr<SlotTable> MakeTable(const CpuSet& mask, int slots) {
   auto table = std::make_unique<SlotTable>();
   table->cpus = mask;
   table->seats = SeatSlots(cpus, slots, getpid());
-  for (int cpu = 0; cpu <= cpus.back().number; ++cpu) {
-    table->slot_of_cpu.push_back(cpu % slots);
-  }
-  for (int i = slots - 1; i >= 0; --i) {
-    table->slot_of_cpu[table->seats[i].cpu] = i;
-  }
   return table;
 }
 
