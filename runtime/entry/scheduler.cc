@@ -66,6 +66,10 @@ bool EndFiber() {
   return holds && !self.out_of_turn && !self.was_preempted;
 }
 
+bool HoldsSlotWithoutBacklog() {
+  return HoldsSlot(*this_worker) && this_worker->slot->backlog.empty();
+}
+
 void Park(Worker& self, WaitReason reason, Timer* timer, Job* child) {
   // First, or the end of this run would let another background job start.
   if (self.demoted && child != nullptr) {

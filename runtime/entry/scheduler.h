@@ -47,6 +47,9 @@ void SetOwnPriority(Priority priority);
 // started out of turn.
 bool EndFiber();
 
+// Whether the calling fiber holds its slot, and no job is withheld there.
+bool HoldsSlotWithoutBacklog();
+
 // The caller's worker if it is a fiber outside any BlockingRegion, else null.
 // Only those may Park.
 inline Worker* ParkableWorker() {

@@ -40,7 +40,10 @@ void EnqueueAsHolder(Slot& slot, const Worker& self, Runnable* item,
   // A fiber whose runs are brief is about to wait, and its slot will be free
   // sooner than another could wake. If we are wrong the watchdog offers it.
   if (self.brief || !is_foreign(item)) {
-    if (item->priority != self.priority || (behind && slot.queues.HasNew())) {
+    const auto others_wait = [&] {
+      return slot.queues.HasNew() || thread_pool.has_deferred();
+    };
+    if (item->priority != self.priority || (behind && others_wait())) {
       Push(slot, std::exchange(item, {}));
     } else {
       item = slot.queues.next.Put(item, !self.brief);

@@ -8,10 +8,11 @@
 // know the true number, and each raises a flag and then *recalls* the spare
 // places from all shards:
 //
-// - A join (`joiners`). While it lasts, a shard's last member returns the rest.
+// - A join (`joiners`). While it lasts, a shard's last member returns the rest,
+//   so it must not end through `Shard::ended`; see `Shard::crowded`.
 // - No place is left to lend (`scarce`). Until a good part of the limit is free
 //   again, every member returns its own place, and new ones are the group's own
-//   children. So they are held in one queue (held.h).
+//   children. So they are held in one queue (gate.h).
 //
 // The flags are relaxed. A recall takes both locks of each shard that has
 // places, and a member that ends reads the flags under one of those: either the
@@ -40,8 +41,6 @@ namespace {
 
 static_assert(sizeof(Group) <= kBlockSize);
 
-// The most places in one loan, and the most members in one reaping.
-constexpr uint32_t kBatch = 32;
 // A shard costs about as much to make as moving a lock between CPUs this often.
 constexpr uint32_t kCrossingsPerShard = 8;
 // Places are plentiful again when one in this many is free.
@@ -55,17 +54,10 @@ bool Scarce(const Group* group) {
   return group->scarce.load(std::memory_order_relaxed);
 }
 
-// The caller's shard, or null if the group has none.
-Shard* ShardHere(const Group* group) {
-  // Acquire: pairs with the release in ShardIfContended.
-  Shard* shards = group->shards.load(std::memory_order_acquire);
-  if (shards == nullptr) return nullptr;
-  return &shards[CurrentSlotIndex() & group->shard_mask];
-}
-
 // From here to Borrow, the caller has the group's lock.
 
 void NoteSlot(Group* group) {
+  if (group->shards.load(std::memory_order_relaxed) != nullptr) return;
   const auto slot = static_cast<uint16_t>(CurrentSlotIndex());
   if (std::exchange(group->last_slot, slot) == slot) return;
   group->crossings.store(group->crossings.load(std::memory_order_relaxed) + 1,
@@ -171,7 +163,7 @@ bool AddMember(Group* group, Task* task) {
     return true;
   }
   Link(task, group);
-  ++group->accepted;
+  if (group->gate != nullptr) ++group->gate->accepted;
   const uint32_t others = group->unfinished.load(std::memory_order_relaxed);
   group->unfinished.store(others + 1, std::memory_order_relaxed);
   if (others < group->max_running) return true;
@@ -188,23 +180,14 @@ bool AddMember(Group* group, Task* task) {
 // Leaves the member to be reaped, unless it is time to reap.
 bool EndLater(Shard* shard, Task* task) {
   const std::lock_guard guard(shard->ended_lock);
-  if (shard->ended_count == kBatch || task->holds != 1 ||
-      Joining(shard->group) || Scarce(shard->group)) {
-    return false;
-  }
-  EndFiber();
-  task->holds = 0;
-  task->role = Node::Role::kHidden;
-  task->next_ended = std::exchange(shard->ended, task);
-  ++shard->ended_count;
-  task->lock.unlock();
-  return true;
+  return (shard->crowded || !Joining(shard->group)) && !Scarce(shard->group) &&
+         shard->ended.End(task);
 }
 
 // Fails if the group needs the place back.
 bool EndInShard(Shard* shard, Task* task, bool reap, Job** sibling) {
   shard->node->lock.lock();
-  if (reap) shard->Reap();
+  reap ? shard->Reap() : shard->ReapIfFew();
   const bool joining = Joining(shard->group);
   if (Scarce(shard->group) || (joining && shard->members() == 1)) {
     shard->node->lock.unlock();
@@ -221,18 +204,16 @@ bool EndInShard(Shard* shard, Task* task, bool reap, Job** sibling) {
 void EndInGroup(Group* group, Task* task, Job** sibling) {
   WakeList wake;
   group->lock.lock();
-  Task* admitted = nullptr;
-  if (Gate* gate = group->gate) {
-    PrefetchBlock(gate->held.front(group->priority));
-    admitted = static_cast<Task*>(gate->held.Pop());
-  }
-  if (admitted != nullptr) {
+  const RunList admitted =
+      group->gate != nullptr ? PassPlacesOn(group) : RunList();
+  if (!admitted.empty()) {
     task->refs.fetch_add(1, std::memory_order_relaxed);
   } else if (EndFiber() && Joining(group) && sibling != nullptr) {
     *sibling = ClaimMember(group);
   }
   if (Shard* shard = task->shard) {
     shard->node->lock.lock();
+    shard->ReapIfFew();
     shard->AddMembers(-1);
     Recall(shard, wake);
     group->lock.unlock();
@@ -241,12 +222,10 @@ void EndInGroup(Group* group, Task* task, Job** sibling) {
     CountDown(group, 1, wake);
   }
   ReleaseAndUnlock(task, /*parent_locked=*/true);
-  if (admitted != nullptr) {
-    // Outside the lock, since it may make a system call. Before EndFiber, or
-    // Shutdown could find no fiber left in between.
-    this_worker->brief = true;  // No other slot need be woken for it.
-    BATON_PROBE(admit, admitted->id);
-    Submit(admitted, /*behind=*/true);
+  if (!admitted.empty()) {
+    // Before EndFiber, or Shutdown could find no fiber left in between.
+    this_worker->brief = true;  // No other slot need be woken for the first.
+    LaunchAdmitted(admitted);
     EndFiber();
     task->Unref();
   }
@@ -271,25 +250,14 @@ Job* EndMember(Task* task, bool goes_on) {
     // it would fight the spawner's slot for each.
     const bool stolen = shard != ShardHere(group);
     if (stolen) wanted = nullptr;
-    const bool batched = stolen && !Joining(group) && !Scarce(group);
+    const bool batched = stolen && !Scarce(group);
     if (batched && EndLater(shard, task)) return nullptr;
     if (EndInShard(shard, task, /*reap=*/batched, wanted)) return sibling;
+  } else if (group->gate != nullptr && EndBeforeRelay(group, task)) {
+    return nullptr;
   }
   EndInGroup(group, task, wanted);
   return sibling;
-}
-
-Job* RunMember(Job* job) {
-  auto* task = static_cast<Task*>(job);
-  if (task->queue_time != 0) {
-    const Gate* gate = GroupOf(task)->gate;
-    if (gate != nullptr && gate->meter != nullptr && gate->meter->on()) {
-      gate->meter->NoteStart(task);
-    } else {
-      task->queue_time = kernel::Now() - task->queue_time;
-    }
-  }
-  return RunFiber(task, &EndMember);
 }
 
 // A node with no code of its own, on which the caller has a hold.
@@ -312,7 +280,9 @@ Group* NewGroup(Node* parent, const GroupOptions& options) {
   CheckNotForked();
   std::unique_ptr<Gate> gate;
   if (options.max_running != UINT32_MAX) {
-    gate = std::make_unique<Gate>(Gate{.meter = options.meter});
+    gate = std::make_unique<Gate>(
+        Gate{.meter = options.meter,
+             .uses_relays = options.one_class && options.max_held == 0});
   }
   auto* group = NewBranch<Group>(Node::Role::kGroup);
   group->own_deadline = DeadlineAccess::Nanos(options.deadline);
@@ -322,7 +292,7 @@ Group* NewGroup(Node* parent, const GroupOptions& options) {
   group->max_running = options.max_running;
   group->max_held = options.max_held;
   group->gate = gate.release();
-  if (const Task* creator = CurrentTask()) group->creator() = creator->id;
+  if (const Task* creator = CurrentTask()) group->creator = creator->id;
   if (parent != nullptr) Plant(group, parent);
   return group;
 }
@@ -403,6 +373,19 @@ void StartMember(Group* group, Task* task) {
   if (AddMember(group, task)) Launch(task);
 }
 
+Job* RunMember(Job* job) {
+  auto* task = static_cast<Task*>(job);
+  if (task->queue_time != 0) {
+    const Gate* gate = GroupOf(task)->gate;
+    if (gate != nullptr && gate->meter != nullptr && gate->meter->on()) {
+      gate->meter->NoteStart(task);
+    } else {
+      EndTiming(task);
+    }
+  }
+  return RunFiber(task, &EndMember);
+}
+
 bool IsIdle(Group* group) {
   if (group->shards.load(std::memory_order_relaxed) != nullptr) {
     Locked locked(group->lock);
@@ -431,7 +414,7 @@ int WaitForGroup(Group* group, const WaitOptions& options) {
 Census TakeCensus(Group* group) {
   const Locked locked(group->lock);
   const HeldQueue& held = group->gate->held;
-  Census census = {.queued = held.size(), .accepted = group->accepted};
+  Census census = {.queued = held.size(), .accepted = group->gate->accepted};
   // The held members are the newest.
   const auto count = [&](const List<Node>& nodes) {
     for (Node* node = nodes.front();
@@ -458,7 +441,7 @@ bool RunsInside(Group* group) {
   // The search ends at the group's creator, which is older than the group, so
   // that joining nested scopes takes linear time.
   const auto worth_searching = [group](const Node* node) {
-    return node != nullptr && (node->id == 0 || node->id != group->creator());
+    return node != nullptr && (node->id == 0 || node->id != group->creator);
   };
   Node* node = CurrentTask();
   if (!worth_searching(node)) return false;
@@ -468,8 +451,10 @@ bool RunsInside(Group* group) {
   bool inside = false;
   while (node != nullptr) {
     node->lock.lock();
-    inside = node->parent == group;
-    Node* parent = !inside && worth_searching(node) ? node->parent : nullptr;
+    // Without holds it has left its parent, which may be gone.
+    Node* parent = node->holds != 0 ? node->parent : nullptr;
+    inside = parent == group;
+    if (inside || !worth_searching(node)) parent = nullptr;
     if (parent != nullptr) parent->refs.fetch_add(1, std::memory_order_relaxed);
     node->lock.unlock();
     std::exchange(node, parent)->Unref();

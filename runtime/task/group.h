@@ -17,14 +17,12 @@
 #include "baton/internal/list.h"
 #include "baton/internal/wait.h"
 #include "baton/priority.h"
-#include "runtime/task/held.h"
+#include "runtime/task/gate.h"
 #include "runtime/task/shard.h"
 #include "runtime/task/task.h"
 #include "runtime/wait/node.h"
 
 namespace baton::internal {
-
-class QueueMeter;
 
 struct GroupOptions {
   Deadline deadline = {};
@@ -32,7 +30,9 @@ struct GroupOptions {
   // outlive the group.
   Priority priority = Priority::kNormal;
   const char* name = nullptr;
-  // Members beyond `max_running` are held, and each that ends launches one.
+  // No member will have a class of its own.
+  bool one_class = false;
+  // Members beyond `max_running` are held until others have ended.
   // Reserve refuses once `max_held` are held, unless that is zero.
   uint32_t max_running = UINT32_MAX;
   uint32_t max_held = 0;
@@ -41,27 +41,17 @@ struct GroupOptions {
   QueueMeter* meter = nullptr;
 };
 
-// What a group has if it limits its members.
-struct Gate {
-  HeldQueue held;  // Under the group's lock.
-  QueueMeter* meter = nullptr;
-};
-
 struct Group : Node {
-  // The id of the fiber that made it, if one did. A group has no other use for
-  // `kind`, and its block is full.
-  uintptr_t& creator() { return kind; }
-
   // These do not change.
+  uint64_t creator = 0;  // The id of the fiber that made it, if one did.
   uint32_t max_running = UINT32_MAX;
   uint32_t max_held = 0;
-  Gate* gate = nullptr;
+  Gate* gate = nullptr;  // Null unless it limits its members.
 
   // The rest is group.cc's, and written under the lock.
   List<Shard> borrowers;  // All shards that have places, and perhaps others.
   Shard* unclaimed_shard = nullptr;  // Where in those a join looks next.
   std::atomic<Shard*> shards{nullptr};
-  uint64_t accepted = 0;  // Members so far, but for the shards'.
   // Summed with the shards' counts, the reservations. Alone it may be negative.
   int32_t reserved = 0;
   std::atomic<uint32_t> crossings{0};  // How often `last_slot` has changed.
@@ -69,6 +59,14 @@ struct Group : Node {
   uint16_t shard_mask = 0;
   std::atomic<bool> scarce{false};
 };
+
+// The caller's shard, or null if the group has none.
+inline Shard* ShardHere(const Group* group) {
+  // Acquire: pairs with the release in ShardIfContended.
+  Shard* shards = group->shards.load(std::memory_order_acquire);
+  if (shards == nullptr) return nullptr;
+  return &shards[CurrentSlotIndex() & group->shard_mask];
+}
 
 // `parent` may be null. Cancel the group with Cancel(Node*).
 Group* NewGroup(Node* parent, const GroupOptions& options);
@@ -90,6 +88,9 @@ void Unreserve(Group* group);
 // its callable and FiberLocal values are destroyed. This does not allocate, so
 // a Poller may call it.
 void StartMember(Group* group, Task* task);
+
+// A member's Job::run.
+Job* RunMember(Job* job);
 
 // Whether no member is unfinished. If so, all that they wrote is visible.
 bool IsIdle(Group* group);

@@ -26,6 +26,7 @@ Service::Service(const Options& options)
       group(NewGroup(nullptr,
                      {.priority = options.priority,
                       .name = name.empty() ? nullptr : name.c_str(),
+                      .one_class = true,
                       .max_running = options.max_running,
                       .max_held = options.max_held,
                       .meter = kind == Kind::kExecutor ? &meter : nullptr})) {

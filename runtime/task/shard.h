@@ -18,6 +18,7 @@
 
 #include "baton/internal/list.h"
 #include "baton/internal/lock.h"
+#include "runtime/base/block_pool.h"
 #include "runtime/task/task.h"
 #include "runtime/wait/node.h"
 
@@ -31,6 +32,46 @@ inline uint32_t ShardsWanted() {
       std::clamp<int64_t>(sysconf(_SC_NPROCESSORS_CONF), 1, 1024)));
   return count;
 }
+
+// The most places in one loan, and the most members in one reaping.
+inline constexpr uint32_t kBatch = 32;
+
+// Members that have ended, and are still their parent's children. Not
+// thread-safe.
+class EndedList {
+ public:
+  uint32_t size() const { return size_; }
+
+  // Ends the calling fiber, `task`, and releases its lock. Fails if the list is
+  // full, or the task has children.
+  bool End(Task* task) {
+    if (size_ == kBatch || task->holds != 1) return false;
+    EndFiber();
+    task->holds = 0;
+    task->role = Node::Role::kHidden;
+    task->next_ended = std::exchange(newest_, task);
+    ++size_;
+    task->lock.unlock();
+    return true;
+  }
+
+  // Frees them, and stops counting them. The caller has the lock of `parent`.
+  void Reap(Node* parent) && {
+    parent->unfinished.store(
+        parent->unfinished.load(std::memory_order_relaxed) - size_,
+        std::memory_order_relaxed);
+    parent->holds -= size_;
+    while (newest_ != nullptr) {
+      PrefetchBlock(newest_->next_ended);
+      Unlink(newest_, parent);
+      std::exchange(newest_, newest_->next_ended)->Unref();
+    }
+  }
+
+ private:
+  Task* newest_ = nullptr;
+  uint32_t size_ = 0;
+};
 
 struct Shard {
   ~Shard() {
@@ -46,6 +87,10 @@ struct Shard {
   }
   uint32_t spare() const { return places - members() - reserved; }
   void Reap();
+  // Call before removing a member: clears `crowded` if too few would remain.
+  void ReapIfFew() {
+    if (members() <= kBatch + 1 && crowded) Reap();
+  }
 
   Group* group = nullptr;
   Node* node = nullptr;  // The group's child, and the members' parent.
@@ -57,21 +102,24 @@ struct Shard {
   uint64_t accepted = 0;  // Members so far.
 
   alignas(64) Lock ended_lock;
-  uint32_t ended_count = 0;
-  Task* ended = nullptr;
+  EndedList ended;
+  // It has more than kBatch members, counting unreaped ones. They cannot all
+  // fit in `ended`, so the last will take the node's lock and can wake a
+  // joiner. Written under both locks.
+  bool crowded = false;
+
+  // Under `ended_lock` too; see gate.h.
+  uint32_t relays = 0;  // That were admitted here, and have not started.
+  EndedList before_relay;
+  std::atomic<uintptr_t> relay_kind{0};  // The newest's. Only a hint.
 };
 
 inline void Shard::Reap() {
   ended_lock.lock();
-  Task* task = std::exchange(ended, nullptr);
-  const int count = static_cast<int>(std::exchange(ended_count, 0));
+  EndedList reaped = std::exchange(ended, {});
+  crowded = members() - reaped.size() > kBatch + 1;
   ended_lock.unlock();
-  AddMembers(-count);
-  node->holds -= count;
-  while (task != nullptr) {
-    Unlink(task, node);
-    std::exchange(task, task->next_ended)->Unref();
-  }
+  std::move(reaped).Reap(node);
 }
 
 }  // namespace baton::internal

@@ -143,8 +143,7 @@ Job* EndTask(Task* task, bool goes_on) {
 
 Job* RunTask(Job* job) {
   auto* task = static_cast<Task*>(job);
-  if (task->queue_time != 0)
-    task->queue_time = kernel::Now() - task->queue_time;
+  if (task->queue_time != 0) EndTiming(task);
   return RunFiber(task, &EndTask);
 }
 
@@ -203,6 +202,14 @@ std::pair<Task*, void*> AllocateTask(const TaskOps& ops,
 void FreeTask(Task* task) {
   FreeParts(task);
   task->Unref();
+}
+
+[[gnu::noinline]] void BeginTiming(Task* task) {
+  if (task->queue_time == 0) task->queue_time = kernel::Now();
+}
+
+[[gnu::noinline]] void EndTiming(Task* task) {
+  task->queue_time = kernel::Now() - task->queue_time;
 }
 
 Job* RunFiber(Task* task, Ending end) {

@@ -38,8 +38,9 @@ struct Task : Node {
   std::exception_ptr exception;
   InheritedValue* inherited = nullptr;  // Until it starts.
   union {                               // For a group's member:
-    Shard* shard = nullptr;             // the shard that it is in, if any;
-    Task* next_ended;  // once it is in that shard's list of the ended.
+    // The shard that it is in, if any. Until a relay starts, the one it serves.
+    Shard* shard = nullptr;
+    Task* next_ended;  // Once it is in an EndedList.
   };
 };
 
@@ -73,10 +74,13 @@ inline bool Asked(int any_of) {
   return (questions.load(std::memory_order_relaxed) & any_of) != 0;
 }
 
+// These two turn a task's queue_time into the time, and then into its wait.
+[[gnu::cold]] void BeginTiming(Task* task);
+[[gnu::cold]] void EndTiming(Task* task);
+
 // For a fiber that is about to be held or queued.
 inline void TimeIfAsked(Task* task) {
-  if ((Asked(kQueueWait) || RunIsTraced()) && task->queue_time == 0)
-    task->queue_time = kernel::Now();
+  if (Asked(kQueueWait) || RunIsTraced()) BeginTiming(task);
 }
 
 // Ends a fiber whose code has run, as Job::run does. It claims no sibling

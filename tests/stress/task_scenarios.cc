@@ -280,6 +280,43 @@ void Executors(Random& random) {
   if (executor.Drain(random.AnyDeadline()).ok()) STRESS_CHECK(running == 0);
 }
 
+// Small tasks, many more than the limit, which is high enough for shards. The
+// last wait for each other, so a place that was lost shows as a hang.
+void Backlog(Random& random) {
+  constexpr int kClients = 3;
+  const int limit = random.Between(32, 48);
+  const int each = random.Between(20, 400);
+  std::atomic<int> running = 0;
+  std::atomic<int> ran = 0;
+  WaitGroup all_started;
+  Executor executor(
+      {.max_concurrency = limit, .priority = random.AnyPriority()});
+  Scope clients;
+  for (int client = 0; client < kClients; ++client) {
+    clients.Spawn([&, own = random.Fork()]() mutable {
+      for (int i = 0; i < each; ++i) {
+        STRESS_CHECK_OK(executor.Schedule([&, own = own.Fork()]() mutable {
+          STRESS_CHECK(running.fetch_add(1) < limit);
+          if (own.OneIn(100)) Disturb(own);
+          running.fetch_sub(1);
+          ++ran;
+        }));
+      }
+    });
+  }
+  STRESS_CHECK_OK(clients.Join());
+  const int last = random.OneIn(4) ? limit : 0;
+  all_started.Add(last);
+  for (int i = 0; i < last; ++i) {
+    STRESS_CHECK_OK(executor.Schedule([&] {
+      all_started.Done();
+      STRESS_CHECK_OK(all_started.Wait());
+    }));
+  }
+  STRESS_CHECK_OK(executor.Drain());
+  STRESS_CHECK(ran == kClients * each);
+}
+
 // A new thread, which baton has never seen, spawns and ends.
 void ForeignThread(Random& random) {
   Notification done;
@@ -336,6 +373,7 @@ std::vector<Scenario> TaskScenarios() {
       {"fiber_local", Locals},     {"parallel_for", Loop},
       {"executor", Executors},     {"foreign_thread", ForeignThread},
       {"switchto", Switches},      {"stats", Statistics},
+      {"backlog", Backlog},
   };
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -29,6 +30,7 @@ class ShardedGroup {
                         uint32_t max_held = 0, Deadline deadline = {})
       : group_(internal::NewGroup(internal::CurrentNode(),
                                   {.deadline = deadline,
+                                   .one_class = true,
                                    .max_running = max_running,
                                    .max_held = max_held})) {
     group_->crossings = 1 << 20;
@@ -140,6 +142,29 @@ TEST_F(GroupTest, ExactlyTheBoundIsAccepted) {
   }
 }
 
+ISOLATED_TEST(GroupOnOneSlot, ABoundIsExactWhileABacklogDrains) {
+  StartInOrder();
+  InFiber([] {
+    constexpr int kHeld = 100;
+    ShardedGroup group(kLimit, kHeld);
+    int unfinished = 0;
+    int left = 1000;
+    Notification done;
+    const std::function<void()> fill = [&] {
+      for (; left > 0 && group.Start([&] {
+             fill();
+             if (--unfinished == 0) done.Notify();
+           });
+           --left) {
+        ++unfinished;
+      }
+      EXPECT_TRUE(left == 0 || unfinished == kLimit + kHeld) << unfinished;
+    };
+    fill();
+    EXPECT_TRUE(done.Wait().ok());
+  });
+}
+
 TEST_F(GroupTest, NothingIsLostAsPlacesRunOutAndJoinsComeAndGo) {
   for (const uint32_t max_held : {0, 20}) {
     ShardedGroup group(kLimit, max_held);
@@ -164,6 +189,44 @@ TEST_F(GroupTest, NothingIsLostAsPlacesRunOutAndJoinsComeAndGo) {
     group.Join();
     EXPECT_EQ(ran, accepted);
   }
+}
+
+// Places are passed on in batches while the tiny members run.
+TEST_F(GroupTest, EveryPlaceOutlastsABacklog) {
+  ShardedGroup group(kLimit);
+  for (int round = 0; round < 5; ++round) {
+    Notification begin;
+    Notification go;
+    std::atomic<int> stuck = 0;
+    for (int i = 0; i < kLimit; ++i) {
+      group.Start([&] { begin.Wait().IgnoreError(); });
+    }
+    for (int i = 0; i < 2 * kLimit; ++i) {
+      for (int tiny = 0; tiny < 20 * round; ++tiny) group.Start([] {});
+      group.Start([&] {
+        ++stuck;
+        go.Wait().IgnoreError();
+      });
+    }
+    begin.Notify();
+    Await([&] { return stuck >= kLimit; });
+    EXPECT_EQ(stuck, kLimit);
+    go.Notify();
+    group.Join();
+  }
+}
+
+// Members that were stolen end without their shard's lock, but for the last.
+TEST_F(GroupTest, AJoinEndsWhateverNumberOfMembersWasStolen) {
+  InFiber([] {
+    ShardedGroup group;
+    for (int members = 1; members <= 300; ++members) {
+      std::atomic<int> ran = 0;
+      for (int i = 0; i < members; ++i) group.Start([&] { ++ran; });
+      group.Join();
+      EXPECT_EQ(ran, members);
+    }
+  });
 }
 
 TEST_F(GroupTest, ItIsIdleWithoutAJoinOnceItsMembersHaveEnded) {
@@ -252,6 +315,31 @@ ISOLATED_TEST(GroupOnOneSlot, AJoinRunsMembersDepthFirst) {
   };
   InFiber([&] { descend(4); });
   EXPECT_EQ(peak, 5);
+}
+
+ISOLATED_TEST(GroupOnOneSlot, ABacklogIsAdmittedInOrderAndInBatches) {
+  // A ring that is bound to a CPU sends pushes from elsewhere to the inbox.
+  Options options = kUnsliced;
+  options.pinning = Pinning::kOff;
+  StartInOrder(options);
+  InFiber([] {
+    constexpr int kMembers = 2000;
+    ShardedGroup group(kLimit);
+    std::vector<int> order;
+    std::set<uint32_t> held_counts;
+    Notification done;
+    for (int i = 0; i < kMembers; ++i) {
+      group.Start([&, i] {
+        if (i >= kLimit) order.push_back(i);
+        held_counts.insert(group.get()->gate->held.size());
+        if (i == kMembers - 1) done.Notify();
+      });
+    }
+    EXPECT_TRUE(done.Wait().ok());
+    EXPECT_EQ(order.size(), kMembers - kLimit);
+    EXPECT_TRUE(std::ranges::is_sorted(order));
+    EXPECT_LT(held_counts.size(), kMembers / 10);
+  });
 }
 
 }  // namespace
