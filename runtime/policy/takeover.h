@@ -34,6 +34,18 @@ constexpr int64_t RunAllowed(int64_t slice, bool backlogged) {
   return backlogged ? std::max(slice, kCalmPeriod) : slice;
 }
 
+// Whether runs have been brief on average.
+constexpr bool IsBrisk(uint64_t runs, int64_t within) {
+  return static_cast<int64_t>(runs) * kBriefRun >= within;
+}
+
+// Whether a slot is getting through a long queue of brief runs. It then takes
+// no notice of loose fibers, such as the one that fills the queue: other
+// threads would be no quicker, and unpinned holders come to share a CPU.
+constexpr bool Streams(bool brisk, int64_t queued) {
+  return brisk && queued >= kFollowers;
+}
+
 // Until when a slot is wary after a long run, or zero.
 constexpr int64_t WaryUntil(int64_t previous_long_run, int64_t now) {
   return now - previous_long_run < kWaryTime ? now + kWaryTime : 0;

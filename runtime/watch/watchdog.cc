@@ -58,18 +58,21 @@ class Watchdog {
     if (now_ < recheck_at_) return;
     JudgeLoose(slot_, Pulse::kComputing, 1, now_);
     JudgeLoose(slot_, Pulse::kAsleep, kFollowers, now_);
+    const int64_t window = now_ - recheck_at_ + kCalmPeriod;
+    const uint64_t epoch = EpochOf(word_);
+    brisk_ = IsBrisk(epoch - std::exchange(epoch_then_, epoch), window);
     const uint64_t handoffs = slot_.counters.Get(Counter::kHandoffs);
+    const bool lately_loose = std::max(slot_.loose_computed_at.load(kRelaxed),
+                                       slot_.loose_slept_at.load(kRelaxed)) +
+                                  kWaryTime >
+                              now_;
     const bool roams =
-        ShouldRoam(std::max(slot_.loose_computed_at.load(kRelaxed),
-                            slot_.loose_slept_at.load(kRelaxed)) +
-                           kWaryTime >
-                       now_,
-                   handoffs - std::exchange(handoffs_then_, handoffs),
-                   now_ - recheck_at_ + kCalmPeriod);
-    slot_.roaming.store(roams && !config_.always_pins(), kRelaxed);
+        ShouldRoam(lately_loose,
+                   handoffs - std::exchange(handoffs_then_, handoffs), window);
+    slot_.roaming.store(roams && !streams() && !config_.always_pins(),
+                        kRelaxed);
     const uint64_t events = handoffs + slot_.counters.Get(Counter::kSpawned);
-    KeepPins(KeepsPin(events - std::exchange(events_then_, events),
-                      now_ - recheck_at_ + kCalmPeriod));
+    KeepPins(KeepsPin(events - std::exchange(events_then_, events), window));
     recheck_at_ = now_ + kCalmPeriod;
   }
 
@@ -187,10 +190,12 @@ class Watchdog {
     hurry_ = stopper_.Stop(worker, run);
   }
 
+  bool streams() const { return Streams(brisk_, slot_.queues.normal.size()); }
+
   void UpdateWariness() {
     int64_t until = slot_.wary_until.load(kRelaxed);
     const int64_t contended_until =
-        slot_.loose_computed_at.load(kRelaxed) + kWaryTime;
+        streams() ? 0 : slot_.loose_computed_at.load(kRelaxed) + kWaryTime;
     if (contended_until > std::max(until, now_)) {
       slot_.wary_until.store(contended_until, kRelaxed);
     } else if (until != 0 && until <= now_) {
@@ -328,6 +333,8 @@ class Watchdog {
   int64_t recheck_at_ = 0;
   uint64_t handoffs_then_ = 0;  // At the last recheck.
   uint64_t events_then_ = 0;
+  uint64_t epoch_then_ = paced_epoch_;
+  bool brisk_ = false;
 
   // Of the last look.
   int64_t now_ = 0;

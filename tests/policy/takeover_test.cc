@@ -23,6 +23,18 @@ TEST(Wariness, BringsMoreFollowers) {
   EXPECT_GT(FollowersAllowed(true), FollowersWanted(true));
 }
 
+TEST(IsBrisk, OfTinyTasksButNotOfABusyServersRequests) {
+  EXPECT_TRUE(IsBrisk(kCalmPeriod / 1'000, kCalmPeriod));
+  EXPECT_FALSE(IsBrisk(kCalmPeriod / 50'000, kCalmPeriod));
+  EXPECT_FALSE(IsBrisk(0, kCalmPeriod));
+}
+
+TEST(Streams, OnlyWithBriefRunsAndALongQueue) {
+  EXPECT_TRUE(Streams(true, kFollowers));
+  EXPECT_FALSE(Streams(true, 1));  // As with two fibers that take turns.
+  EXPECT_FALSE(Streams(false, 1000));
+}
+
 TEST(MayDisplace, UnlessTheProgramAskedThatAFiberKeepItsSlot) {
   EXPECT_TRUE(MayDisplace(false, false, kDefaultSlice));
   EXPECT_FALSE(MayDisplace(true, false, kDefaultSlice));

@@ -146,6 +146,8 @@ struct Slot {
   bool had_surplus = false;
   int64_t watchdog_due = INT64_MAX;
   int64_t next_recheck = 0;
+  int64_t epoch_at_recheck = 0;
+  bool brisk = false;
   int64_t epoch_seen = 0;
 };
 

@@ -30,9 +30,14 @@ void Scheduler::Look(Slot& slot) {
   const bool progress = slot.epoch != slot.epoch_seen;
   if (!slot.HasStealable() || uses_high_) Poll(slot, kPeriod / 2);
   RoundOfLoose(slot);
-  slot.wary_until = std::max(slot.wary_until, slot.contended_until);
+  const int64_t contended_until =
+      internal::Streams(slot.brisk, std::ssize(slot.normal.ring) +
+                                        std::ssize(slot.normal.woken))
+          ? 0
+          : slot.contended_until;
+  slot.wary_until = std::max(slot.wary_until, contended_until);
   if (slot.wary_until <= now()) slot.wary_until = 0;
-  slot.contended = now() < slot.contended_until;
+  slot.contended = now() < contended_until;
   if (slot.run != nullptr) Watch(slot, *slot.run);
   SeeToWork(slot, progress);
   Sleep(slot);
@@ -40,7 +45,12 @@ void Scheduler::Look(Slot& slot) {
 
 void Scheduler::RoundOfLoose(Slot& slot) {
   const bool recheck = now() >= slot.next_recheck;
-  if (recheck) slot.next_recheck = now() + internal::kCalmPeriod;
+  if (recheck) {
+    slot.brisk = internal::IsBrisk(
+        slot.epoch - std::exchange(slot.epoch_at_recheck, slot.epoch),
+        now() - slot.next_recheck + internal::kCalmPeriod);
+    slot.next_recheck = now() + internal::kCalmPeriod;
+  }
   int computing_left = recheck ? 1 : 0;
   int asleep_left = recheck ? internal::kFollowers : 0;
   const bool many = std::ranges::count_if(slot.loose, &Fiber::computing_since) >
