@@ -8,15 +8,12 @@
 namespace baton::internal {
 
 Source Order::Next(const Choices& choices, int64_t now) {
-  const bool high = choices.high.any();
-  const bool normal = choices.normal.any() || choices.preempted;
   chain_start_ = now;
-  const bool outranked = choices.background && (high || normal);
-  if (background_share_.Due(outranked, slice_, now) ||
-      (choices.background && !outranked)) {
+  const bool classes = choices.high.any() || choices.background;
+  if ((std::exchange(saw_classes_, classes) || classes) &&
+      ChooseClass(choices, now)) {
     return Source::kBackground;
   }
-  high_ = !normal_share_.Due(high && normal, slice_, now) && high;
 
   // Their wait begins anew only when the rest of their class can run, or they
   // would be due at each of its turns.
@@ -34,6 +31,18 @@ Source Order::Next(const Choices& choices, int64_t now) {
       turns.Next(high_ ? choices.high : choices.normal, slice_, now);
   chain_start_ = turns.start;
   return source;
+}
+
+[[gnu::noinline]] bool Order::ChooseClass(const Choices& choices, int64_t now) {
+  const bool high = choices.high.any();
+  const bool normal = choices.normal.any() || choices.preempted;
+  const bool outranked = choices.background && (high || normal);
+  if (background_share_.Due(outranked, slice_, now) ||
+      (choices.background && !outranked)) {
+    return true;
+  }
+  high_ = !normal_share_.Due(high && normal, slice_, now) && high;
+  return false;
 }
 
 bool Order::Share::Due(bool kept_waiting, int64_t slice, int64_t now) {

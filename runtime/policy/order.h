@@ -65,7 +65,10 @@ class Order {
 
   // Whether the normal class is having its share, or what a high fiber yielded.
   bool normal_has_turn() const { return normal_share_.begun; }
-  void YieldToNormal(int64_t now) { normal_share_ = {now, true}; }
+  void YieldToNormal(int64_t now) {
+    normal_share_ = {now, true};
+    saw_classes_ = true;
+  }
 
   // Whether the last choice is of the high class.
   bool high() const { return high_; }
@@ -100,6 +103,9 @@ class Order {
     bool queues_turn = false;
   };
 
+  // Returns true for the background class, and otherwise sets `high_`.
+  bool ChooseClass(const Choices& choices, int64_t now);
+
   int64_t slice_;
   int64_t chain_start_ = 0;
   int64_t preempted_since_ = 0;  // They have been waiting.
@@ -107,6 +113,7 @@ class Order {
   Share background_share_;
   std::array<Turns, 2> turns_;  // Normal, then high.
   bool high_ = false;
+  bool saw_classes_ = false;  // Or else the shares and `high_` are at rest.
   bool preempted_ran_ = false;
 };
 

@@ -20,6 +20,20 @@ constexpr int FirstClassForThread(uint64_t started) {
   return std::max(turn + 3 - kLeastShare, 0);
 }
 
+// What waits for a thread.
+struct Deferred {
+  bool joined_child = false;
+  bool high = false;
+  bool normal = false;
+};
+
+// Whether a job whose class is numbered as above must leave the next thread to
+// one of those.
+constexpr bool LeavesThreadTo(const Deferred& deferred, int own_class) {
+  return own_class != 0 && (deferred.joined_child || deferred.high ||
+                            (own_class == 2 && deferred.normal));
+}
+
 // Jobs wait for a thread at the limit. If none of them has started for kStall,
 // the running fibers may be waiting for them, so the limit rises.
 class StallTimer {

@@ -13,11 +13,14 @@ bool IsFree(const Worker* self) {
 }
 
 // A job that runs loose would demote an ordinary thread.
-Worker* TakeThread(Slot& slot, Worker* self, Priority priority) {
-  if (RunsLoose(priority)) {
-    if (Worker* worker = thread_pool.demoted().PopBack()) return worker;
-    if (Worker* worker = thread_pool.Take(slot)) return worker;
-  }
+[[gnu::cold]] Worker* TakeThreadToDemote(Slot& slot, Worker* self) {
+  if (Worker* worker = thread_pool.demoted().PopBack()) return worker;
+  if (Worker* worker = thread_pool.Take(slot)) return worker;
+  return IsFree(self) ? self : nullptr;
+}
+
+inline Worker* TakeThread(Slot& slot, Worker* self, Priority priority) {
+  if (RunsLoose(priority)) return TakeThreadToDemote(slot, self);
   return IsFree(self) ? self : thread_pool.Take(slot);
 }
 
@@ -32,7 +35,7 @@ Worker* Assign(Slot& slot, Worker* worker, Job* job, bool out_of_turn) {
   return worker;
 }
 
-Worker* StartClaimed(Slot& slot, Worker* self, Job* job) {
+inline Worker* StartClaimed(Slot& slot, Worker* self, Job* job) {
   if (Worker* worker = TakeThread(slot, self, job->priority)) {
     return Assign(slot, worker, job, false);
   }
@@ -71,13 +74,13 @@ bool HighIsDeferred() {
   return thread_pool.HasEntry(Priority::kHigh) && thread_pool.HasRoom();
 }
 
-// Whether a job of a higher class, or a child that is being joined, has the
-// better claim to the next thread.
 bool BetterIsDeferred(Priority priority) {
-  if (priority == Priority::kHigh) return false;
-  return thread_pool.has_claimed() || thread_pool.HasEntry(Priority::kHigh) ||
-         (priority == Priority::kBackground &&
-          thread_pool.HasEntry(Priority::kNormal));
+  return thread_pool.has_deferred() &&
+         LeavesThreadTo(
+             {.joined_child = thread_pool.has_claimed(),
+              .high = thread_pool.HasEntry(Priority::kHigh),
+              .normal = thread_pool.HasEntry(Priority::kNormal)},
+             static_cast<int>(priority) - static_cast<int>(Priority::kHigh));
 }
 
 // The thread comes first here, since a job that is put back loses its place.
@@ -247,15 +250,10 @@ Worker* ChooseInOrder(Hold& hold, Worker* self, Job* child) {
   return worker;
 }
 
-}  // namespace
-
-Worker* Choose(Hold& hold, Worker* self, Job* child) {
+// There may be only one thread, so the high work takes its own before `child`.
+[[gnu::cold, gnu::noinline]] Worker* ChooseHighFirst(Hold& hold, Worker* self,
+                                                     Job* child) {
   Slot& slot = hold.slot();
-  if (child == nullptr || child->priority != Priority::kNormal ||
-      !slot.queues.HasHigh() || hold->order.normal_has_turn()) {
-    return ChooseInOrder(hold, self, child);
-  }
-  // There may be only one thread, so the high work takes its own first.
   Worker* first = ChooseInOrder(hold, self, nullptr);
   if (HighIsDeferred()) {
     thread_pool.DeferClaimed(child);
@@ -265,6 +263,15 @@ Worker* Choose(Hold& hold, Worker* self, Job* child) {
   if (first == nullptr) return second;
   if (second != nullptr) PushJoin(slot, second);
   return first;
+}
+
+}  // namespace
+
+Worker* Choose(Hold& hold, Worker* self, Job* child) {
+  const bool outranked = hold.slot().queues.HasHigh() && child != nullptr &&
+                         child->priority == Priority::kNormal &&
+                         !hold->order.normal_has_turn();
+  return (outranked ? ChooseHighFirst : ChooseInOrder)(hold, self, child);
 }
 
 Worker* Resolve(Hold& hold, Worker* self, Runnable* item) {

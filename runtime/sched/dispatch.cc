@@ -98,6 +98,21 @@ void Dispatch(Hold hold, LooseRuns& loose_runs) {
   CoverSockets(slot);
 }
 
+[[gnu::noinline]] void HandOffLoose(Hold hold, Worker& next,
+                                    const Worker* self) {
+  // If the caller is only picked later, it will be waiting for its permit.
+  LooseRuns loose_runs(hold.slot(), &next == self ? self : nullptr);
+  loose_runs.Begin(hold, next);
+  Dispatch(std::move(hold), loose_runs);
+}
+
+[[gnu::cold, gnu::noinline]] void LeaveToWatchdog(Slot& slot) {
+  Fence();
+  if (slot.state() == SlotState::kIdle && NewWorkWaits(slot, kernel::Now())) {
+    WakeWatchdog(slot);
+  }
+}
+
 }  // namespace
 
 Slot& HomeOf(const Worker& worker) {
@@ -109,10 +124,7 @@ Slot& HomeOf(const Worker& worker) {
 
 Hold ClaimIfFit(Slot& slot) {
   if (this_worker == nullptr || !this_worker->demoted) return Hold::Claim(slot);
-  Fence();
-  if (slot.state() == SlotState::kIdle && NewWorkWaits(slot, kernel::Now())) {
-    WakeWatchdog(slot);
-  }
+  LeaveToWatchdog(slot);
   return {};
 }
 
@@ -167,12 +179,9 @@ Found FindOrRelease(Hold& hold, Worker& self, Job* child, bool may_spin) {
 }
 
 void HandOff(Hold hold, Found next, const Worker* self) {
-  if (!RunsLoose(next.worker->priority))
-    return GiveSlot(std::move(hold), next, self);
-  // If the caller is only picked later, it will be waiting for its permit.
-  LooseRuns loose_runs(hold.slot(), next.worker == self ? self : nullptr);
-  loose_runs.Begin(hold, *next.worker);
-  Dispatch(std::move(hold), loose_runs);
+  RunsLoose(next.worker->priority)
+      ? HandOffLoose(std::move(hold), *next.worker, self)
+      : GiveSlot(std::move(hold), next, self);
 }
 
 void Dispatch(Hold hold) {

@@ -64,6 +64,21 @@ int Spins(SpinBudget& budget, bool (*succeeds)(int)) {
   return spins;
 }
 
+TEST(LeavesThreadTo, AHigherClassOrAJoinedChild) {
+  EXPECT_FALSE(LeavesThreadTo({true, true, true}, 0));
+  EXPECT_TRUE(LeavesThreadTo({.joined_child = true}, 1));
+  EXPECT_TRUE(LeavesThreadTo({.high = true}, 1));
+  EXPECT_FALSE(LeavesThreadTo({.normal = true}, 1));
+  EXPECT_TRUE(LeavesThreadTo({.normal = true}, 2));
+  EXPECT_FALSE(LeavesThreadTo({}, 2));
+}
+
+TEST(MayStealAgain, OnceTheSpawnerHasHadAMoment) {
+  EXPECT_TRUE(MayStealAgain(0, kStall));
+  EXPECT_FALSE(MayStealAgain(kStall, kStall + kPatience - 1));
+  EXPECT_TRUE(MayStealAgain(kStall, kStall + kPatience));
+}
+
 TEST(SpinBudget, SpinsWhileThatMostlySucceeds) {
   SpinBudget budget;
   EXPECT_EQ(Spins(budget, [](int n) { return n % 3 != 0; }), 1000);
