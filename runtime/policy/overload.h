@@ -32,13 +32,14 @@ class Lateness {
 
   void NoteTimely() { since_ = kNotLate; }
 
-  // Work is late now, has been from `since` at least, and is expected to be for
-  // `ahead` more. Returns whether to refuse it.
-  bool NoteLate(int64_t since, int64_t now, int64_t ahead) {
+  // Work has been late since it was `due`. The queue has stood from `since` at
+  // least, and is expected to for `ahead` more. Returns whether to refuse it.
+  bool NoteLate(int64_t due, int64_t since, int64_t now, int64_t ahead) {
     since_ = std::min(since_, since);
     const int64_t stood = now - since_;
-    // A forecast is trusted only once it rests on a quarter of the interval.
-    if (now >= shed_until_ && stood + std::min(ahead, 3 * stood) < interval()) {
+    // By `due`, or shedding would lapse while the process is throttled. A
+    // forecast is trusted only once it rests on a quarter of the interval.
+    if (due >= shed_until_ && stood + std::min(ahead, 3 * stood) < interval()) {
       return false;
     }
     shed_until_ = now + interval();
@@ -68,7 +69,7 @@ class ExitRule {
     // Work does not always start in order. If this was late already at a timely
     // start, that one only overtook it, and the queue has stood all along.
     const int64_t since = due < last_timely_start_ ? due : now;
-    return late && lateness_.NoteLate(since, now, /*ahead=*/0);
+    return late && lateness_.NoteLate(due, since, now, /*ahead=*/0);
   }
 
  private:
@@ -91,8 +92,8 @@ class EntryRule {
       return false;
     }
     // A queue that has stopped has been late since a target after it did.
-    return lateness_.NoteLate(std::min(moved_at_ + lateness_.target(), now),
-                              now, /*ahead=*/wait);
+    const int64_t due = std::min(moved_at_ + lateness_.target(), now);
+    return lateness_.NoteLate(due, /*since=*/due, now, /*ahead=*/wait);
   }
 
   void NoteQueued(int64_t now) {

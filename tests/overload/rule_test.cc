@@ -143,6 +143,14 @@ TEST_P(Rules, WorkThatOvertakesDoesNotHideAnOverload) {
   EXPECT_LT(Offer(2, 1000 * kMs).longest_wait, 2 * kTarget);
 }
 
+// As when a quota throttles the process.
+TEST_P(Rules, ALongStallDoesNotEndShedding) {
+  Offer(2, 3 * kInterval);
+  Stall(kInterval * 3 / 2);
+  Offer(2, kInterval * 3 / 2 + kTarget);  // An executor runs what it accepted.
+  EXPECT_LT(Offer(2, 5 * kInterval).longest_wait, 2 * kTarget);
+}
+
 INSTANTIATE_TEST_SUITE_P(Overload, Rules,
                          testing::Values(Door::kEntry, Door::kExit));
 
