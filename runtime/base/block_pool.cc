@@ -7,7 +7,6 @@
 #include <span>
 #include <utility>
 
-#include "absl/base/attributes.h"
 #include "absl/base/config.h"
 #include "baton/internal/lock.h"
 #include "baton/internal/preemption.h"
@@ -31,7 +30,8 @@ constexpr int kBatchesPerCpu = 37;
 constexpr size_t kPrefetched = 4;
 
 // A free block that lists others. A linked list could be prefetched only one
-// block ahead. ASan has `blocks` poisoned, as it has the blocks themselves.
+// block ahead. ASan has the listed blocks poisoned, and the rest of `blocks`;
+// but not the list, as its leak check follows no pointer in poisoned memory.
 struct Batch {
   Batch* next;  // In a depot.
   size_t count;
@@ -83,7 +83,7 @@ Batch* Withdraw() {
   return nullptr;
 }
 
-ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void FreeBatch(Batch* batch) {
+void FreeBatch(Batch* batch) {
   if (batch == nullptr) return;
   for (void* block : std::span(batch->blocks).first(batch->count)) {
     ASAN_UNPOISON_MEMORY_REGION(block, kBlockSize);
@@ -94,7 +94,7 @@ ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void FreeBatch(Batch* batch) {
 }
 
 // Null if there is none.
-ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void* TakeBlock(BlockCache& cache) {
+void* TakeBlock(BlockCache& cache) {
   if (cache.current == nullptr) {
     cache.current = std::exchange(cache.spare, nullptr);
     if (cache.current == nullptr) cache.current = Withdraw();
@@ -108,13 +108,15 @@ ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void* TakeBlock(BlockCache& cache) {
   if (--batch.count >= kPrefetched) {
     PrefetchBlock(batch.blocks[batch.count - kPrefetched]);
   }
-  return batch.blocks[batch.count];
+  void* block = batch.blocks[batch.count];
+  ASAN_POISON_MEMORY_REGION(&batch.blocks[batch.count], sizeof(block));
+  return block;
 }
 
-ABSL_ATTRIBUTE_NO_SANITIZE_ADDRESS void PutBlock(BlockCache& cache,
-                                                 void* block) {
+void PutBlock(BlockCache& cache, void* block) {
   Batch* batch = cache.current;
   if (batch != nullptr && batch->count < batch->blocks.size()) {
+    ASAN_UNPOISON_MEMORY_REGION(&batch->blocks[batch->count], sizeof(block));
     batch->blocks[batch->count++] = block;
     ASAN_POISON_MEMORY_REGION(block, kBlockSize);
     return;
