@@ -30,8 +30,8 @@ constexpr int kBatchesPerCpu = 37;
 constexpr size_t kPrefetched = 4;
 
 // A free block that lists others. A linked list could be prefetched only one
-// block ahead. ASan has the listed blocks poisoned, and the rest of `blocks`;
-// but not the list, as its leak check follows no pointer in poisoned memory.
+// block ahead. ASan has the listed blocks and the unused entries poisoned. The
+// used entries are not, as its leak check ignores pointers in poisoned memory.
 struct Batch {
   Batch* next;  // In a depot.
   size_t count;

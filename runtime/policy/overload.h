@@ -32,16 +32,23 @@ class Lateness {
 
   void NoteTimely() { since_ = kNotLate; }
 
-  // Work has been late since it was `due`. The queue has stood from `since` at
-  // least, and is expected to for `ahead` more. Returns whether to refuse it.
+  // Work has been late since it was `due`. If the queue was shedding then, it
+  // goes on, and this returns true. Asking whether it is shedding `now` would
+  // let that lapse while the process is paused.
+  bool KeepShedding(int64_t due, int64_t now) {
+    if (due >= shed_until_) return false;
+    shed_until_ = now + interval();
+    return true;
+  }
+
+  // The same, but shedding may also begin. The queue has stood from `since` at
+  // least, and is expected to for `ahead` more.
   bool NoteLate(int64_t due, int64_t since, int64_t now, int64_t ahead) {
     since_ = std::min(since_, since);
+    if (KeepShedding(due, now)) return true;
+    // A forecast is trusted only once it rests on a quarter of the interval.
     const int64_t stood = now - since_;
-    // By `due`, or shedding would lapse while the process is throttled. A
-    // forecast is trusted only once it rests on a quarter of the interval.
-    if (due >= shed_until_ && stood + std::min(ahead, 3 * stood) < interval()) {
-      return false;
-    }
+    if (stood + std::min(ahead, 3 * stood) < interval()) return false;
     shed_until_ = now + interval();
     return true;
   }
@@ -101,6 +108,8 @@ class EntryRule {
   }
 
   void NoteStarted(int64_t now) {
+    const int64_t due = moved_at_ + lateness_.target();
+    if (due < now) lateness_.KeepShedding(due, now);
     --queued_;
     busy_ += static_cast<double>(now - moved_at_);
     starts_ += 1;

@@ -40,8 +40,9 @@ constexpr bool IsBrisk(uint64_t runs, int64_t within) {
 }
 
 // Whether a slot is getting through a long queue of brief runs. It then takes
-// no notice of loose fibers, such as the one that fills the queue: other
-// threads would be no quicker, and unpinned holders come to share a CPU.
+// no notice of loose fibers, such as the one that fills the queue. Followers
+// would be no quicker, and if it dropped its pin to get away from that fiber,
+// its holder could end up on another slot's CPU.
 constexpr bool Streams(bool brisk, int64_t queued) {
   return brisk && queued >= kFollowers;
 }

@@ -63,7 +63,8 @@ Job* RunRelay(Job* job) {
 
 bool EndBeforeRelay(Group* group, Task* task) {
   Shard* shard = ShardHere(group);
-  // A relay that is withheld is slow to start. Jobs are withheld by kind.
+  // A relay that is withheld is slow to start. That is unlikely if the slot
+  // withholds nothing, and has just run a job of the relay's kind.
   if (shard == nullptr || !HoldsSlotWithoutBacklog()) return false;
   const std::lock_guard guard(shard->ended_lock);
   return shard->relays != 0 &&

@@ -2,11 +2,15 @@
 //
 // A member that ends can do that at once, under the group's lock. With a
 // backlog of small tasks, slots would then take turns at that lock. So the last
-// member of a batch that a slot admits is its *relay*. While that is queued the
-// slot has work, and a member that ends there skips the group's lock: it adds
-// itself to `Shard::before_relay`, and keeps its place. Those places are passed
-// on together, when the list is full or else when the relay starts. So a free
-// place waits only for a relay to start, and never for a member to end.
+// member of a batch that a slot admits is its *relay*. Until that starts, a
+// member that ends on the slot may skip the group's lock: it adds itself to
+// `Shard::before_relay`, and keeps its place. Those places are passed on
+// together by the next member there that does take the lock, as when the list
+// is full, or else when the last of the slot's relays starts.
+//
+// So a free place waits only for a relay to start, and never for a member to
+// end. That is soon, unless the relay's kind proves long and is withheld
+// (policy/admission.h). Up to kBatch places then wait with it.
 
 #ifndef BATON_RUNTIME_TASK_GATE_H_
 #define BATON_RUNTIME_TASK_GATE_H_
@@ -28,7 +32,7 @@ struct Gate {
 
   // Under the group's lock.
   alignas(64) HeldQueue held;
-  uint64_t accepted = 0;  // Members so far, but for the shards'.
+  uint64_t accepted = 0;  // Members so far. Shards count their own.
 };
 
 // These need preemption held off, and a group that has a gate.

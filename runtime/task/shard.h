@@ -87,7 +87,8 @@ struct Shard {
   }
   uint32_t spare() const { return places - members() - reserved; }
   void Reap();
-  // Call before removing a member: clears `crowded` if too few would remain.
+  // Call before removing a member, which is the 1 here and in Reap. Clears
+  // `crowded` if too few would remain.
   void ReapIfFew() {
     if (members() <= kBatch + 1 && crowded) Reap();
   }
@@ -109,7 +110,7 @@ struct Shard {
   bool crowded = false;
 
   // Under `ended_lock` too; see gate.h.
-  uint32_t relays = 0;  // That were admitted here, and have not started.
+  uint32_t relays = 0;  // This shard's that have not started, on any slot.
   EndedList before_relay;
   std::atomic<uintptr_t> relay_kind{0};  // The newest's. Only a hint.
 };

@@ -154,6 +154,23 @@ TEST_P(Rules, ALongStallDoesNotEndShedding) {
 INSTANTIATE_TEST_SUITE_P(Overload, Rules,
                          testing::Values(Door::kEntry, Door::kExit));
 
+// Nothing arrives while the whole process is paused, and a start may come
+// first.
+TEST(EntryRule, APauseNeitherEndsSheddingNorBeginsIt) {
+  for (const bool shedding : {false, true}) {
+    EntryRule rule(kTarget);
+    int64_t now = 0;
+    if (shedding) {
+      rule.NoteQueued(now);
+      ASSERT_TRUE(rule.Refuses(now += kInterval));
+      rule.NoteStarted(now);
+    }
+    for (int i = 0; i < 2; ++i) rule.NoteQueued(now);
+    rule.NoteStarted(now += 2 * kInterval);
+    EXPECT_EQ(rule.Refuses(now), shedding);
+  }
+}
+
 TEST(EntryRule, AQueueThatHasStoppedRefusesUntilItMoves) {
   EntryRule rule(kTarget);
   rule.NoteQueued(0);
