@@ -152,7 +152,15 @@ ISOLATED_TEST(EndlessLoop, GoesOnDespiteAStreamOfNewWork) {
     }
   });
   Await([] { return GetStats().finished > 0; });
-  InFiber([] { Burn(absl::Milliseconds(10)); });
+  InFiber([] {
+    // The stream may have been preempted already, and that does not count.
+    const Stats before = GetStats();
+    while (GetStats().finished == before.finished ||
+           GetStats().preemptions == before.preemptions) {
+      Burn(absl::Milliseconds(1));
+    }
+    Burn(absl::Milliseconds(10));
+  });
   EXPECT_GT(GetStats().preemptions, 0);
 }
 
